@@ -1,0 +1,47 @@
+"""Split a freely trained weight into scales of the base weight and a low-rank residual."""
+
+import torch
+from torch import Tensor
+
+from halrp.perturbation import Perturbation, effective_weight, grouped
+
+
+def _ratio(numerator: Tensor, denominator: Tensor) -> Tensor:
+    return torch.where(denominator > 0, numerator / denominator, 1.0)
+
+
+def fit_scales(free: Tensor, base: Tensor, groups: int = 1) -> tuple[Tensor, Tensor]:
+    """The least-squares r for each output, then the least-squares s for each input channel given r."""
+    free, base = grouped(free, groups), grouped(base, groups)
+    products, squares = (free * base).sum(3), (base * base).sum(3)
+    r = _ratio(products.sum(2), squares.sum(2))
+    s = _ratio(r[:, None] @ products, r[:, None].square() @ squares)
+    return r.flatten(), s.flatten()
+
+
+class Decomposition:
+    """`free` as scales of `base` plus the singular directions of what is left.
+
+    A convolution's residual is its mean over the kernel positions, as published.
+    """
+
+    def __init__(self, free: Tensor, base: Tensor, groups: int = 1) -> None:
+        self.r, self.s = fit_scales(free, base, groups)
+        residual = grouped(free - effective_weight(base, self.r, self.s), 1)[0]
+        positions = residual.shape[2]
+        matrix = residual.mean(2)
+        # The Gram matrix of the short side gives every singular value and that side's vectors: for
+        # 800 x 3200 in 0.1 s, against 0.6 s for an SVD. The long side is formed for the kept ranks only.
+        self.transposed = matrix.shape[0] > matrix.shape[1]
+        self.wide = matrix.T if self.transposed else matrix
+        squares, vectors = torch.linalg.eigh(self.wide @ self.wide.T)
+        self.vectors = vectors.flip(1)
+        self.energy = squares.flip(0).clamp(min=0) * positions  # the squared error that each rank removes
+
+    def truncate(self, rank: int) -> Perturbation:
+        """The perturbation with the `rank` largest singular values, each split evenly between U and V."""
+        short = self.vectors[:, :rank]
+        long = self.wide.T @ short
+        root = long.norm(dim=0).sqrt().clamp(min=1e-10)
+        u, v = short * root, long / root
+        return Perturbation(self.r, self.s, *((v, u) if self.transposed else (u, v)))

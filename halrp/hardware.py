@@ -1,0 +1,58 @@
+"""What the machine offers: devices, fast number formats and its memory allocator."""
+
+import ctypes
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+
+import torch
+
+from halrp.errors import InputError
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
+
+
+def pick_device(name: str | torch.device = "auto") -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        device = torch.device(name)
+    except RuntimeError as error:
+        raise InputError(f"device: {name!r} is not known. Use auto, cpu, cuda or cuda:N.") from error
+    if device.type == "cuda" and not torch.cuda.is_available():
+        raise InputError(f"device: {name!r} was asked for, but this torch ({torch.__version__}) sees no GPU.")
+    return device
+
+
+@cache
+def cpu_info() -> dict[str, str]:
+    """The first processor's entries of /proc/cpuinfo; empty on other systems."""
+    path = Path("/proc/cpuinfo")
+    lines = path.read_text().partition("\n\n")[0].splitlines() if path.exists() else []
+    return {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)}
+
+
+def fastest_precision() -> str:
+    """bfloat16 on a CPU with instructions for it. It is emulated, and slower, on the others."""
+    native = {"avx512_bf16", "amx_bf16"} & set(cpu_info().get("flags", "").split())
+    return "bfloat16" if native and not torch.cuda.is_available() else "float32"
+
+
+@contextmanager
+def recycled_memory() -> Iterator[None]:
+    """Make glibc keep freed blocks, so that a step does not fault its activations in again page by page."""
+    if platform.system() != "Linux" or not hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
+        yield
+        return
+    libc.mallopt(_M_MMAP_MAX, 0)
+    libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+    try:
+        yield
+    finally:
+        # The values that glibc's own adaptive thresholds settle at under large allocations.
+        libc.mallopt(_M_MMAP_MAX, 65536)
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 64 << 20)
+        libc.malloc_trim(0)

@@ -1,0 +1,124 @@
+"""Convolution through the Fourier domain, written as five matrix products.
+
+A convolution is a product per frequency. On small feature maps the transforms are cheapest as
+dense matrices, one axis at a time, and autograd gives the backward pass. For LeNet's second layer
+this is a quarter of the direct form's multiplications: 24 ms in place of 65 per step of 128 on one
+Zen 3 core, with errors near 1e-6 of the largest value.
+"""
+
+from functools import cache, lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from halrp.hardware import cpu_info
+
+Pair = tuple[int, int]
+
+
+class _Transforms(NamedTuple):
+    down: Tensor  # heights -> (frequency, real and imaginary part)
+    across: Tensor  # (part, width) -> (frequency, three factors of a complex product)
+    kernel: Tensor  # kernel positions -> (both frequencies, three factors)
+    back_across: Tensor
+    back_down: Tensor
+
+
+@lru_cache(maxsize=128)
+def _transforms(size: Pair, kernel: Pair, padding: Pair, dtype: torch.dtype) -> _Transforms:
+    def waves(frequencies: np.ndarray, positions: np.ndarray) -> np.ndarray:
+        return np.exp(-2j * np.pi * np.outer(frequencies, positions))
+
+    # One padding's worth of zeros serves both edges of a periodic signal.
+    period_h, period_w = (max(n + p, k) for n, p, k in zip(size, padding, kernel, strict=True))
+    period_h += period_h % 2
+    out_h, out_w = (n + 2 * p - k + 1 for n, p, k in zip(size, padding, kernel, strict=True))
+    # Half-integer frequencies all come in conjugate pairs, so half of them describe a real signal.
+    freq_h, freq_w = (np.arange(period_h // 2) + 0.5) / period_h, np.arange(period_w) / period_w
+
+    h, w = waves(freq_h, np.arange(size[0])), waves(freq_w, np.arange(size[1]))
+    down = np.stack([h.real, h.imag], 1).reshape(-1, size[0])
+    # Gauss's three-multiplication complex product keeps every matrix real.
+    real, imag = np.hstack([w.real, -w.imag]), np.hstack([w.imag, w.real])
+    across = np.stack([real + imag, real, imag], 1).reshape(-1, 2 * size[1])
+    taps = np.kron(waves(freq_h, padding[0] - np.arange(kernel[0])), waves(freq_w, padding[1] - np.arange(kernel[1])))
+    factors = np.stack([taps.real, taps.imag - taps.real, taps.real + taps.imag], 1).reshape(-1, taps.shape[1])
+    w = waves(freq_w, np.arange(out_w)).conj().T / period_w
+    w = np.stack([w * (1 + 1j), w * 1j, -w], 2).reshape(out_w, -1)
+    h = waves(freq_h, np.arange(out_h)).conj().T * 2 / period_h
+    matrices = down, across, factors, np.vstack([w.real, w.imag]), np.stack([h.real, -h.imag], 2).reshape(out_h, -1)
+    with torch.inference_mode(False):  # cached, and later used under autograd
+        return _Transforms(*(torch.tensor(np.ascontiguousarray(m), dtype=dtype, device="cpu") for m in matrices))
+
+
+def spectral_conv2d(x: Tensor, weight: Tensor, bias: Tensor | None, padding: Pair) -> Tensor:
+    """`F.conv2d` for stride 1, no dilation, one group and padding below the kernel size; channels last."""
+    count, inputs, height, width = x.shape
+    outputs, _, kernel_h, kernel_w = weight.shape
+    t = _transforms((height, width), (kernel_h, kernel_w), padding, x.dtype)
+    pairs = len(t.down) // 2
+    z = t.down @ x.permute(2, 3, 0, 1).reshape(height, -1)
+    z = torch.bmm(t.across.expand(pairs, -1, -1), z.view(pairs, 2 * width, -1))
+    factors = t.kernel @ weight.permute(2, 3, 1, 0).reshape(kernel_h * kernel_w, -1)
+    z = torch.bmm(z.view(-1, count, inputs), factors.view(-1, inputs, outputs))
+    z = torch.bmm(t.back_across.expand(pairs, -1, -1), z.view(pairs, -1, count * outputs))
+    z = t.back_down @ z.view(2 * pairs, -1)
+    if bias is not None:
+        z.add_(bias.repeat(z.shape[1] // outputs))
+    y = z.view(len(t.back_down), -1, count, outputs).permute(2, 0, 1, 3).contiguous()
+    return y.permute(0, 3, 1, 2)
+
+
+@cache
+def _break_even() -> float:
+    """The share of the direct form's multiplications below which the spectral form is faster."""
+    # On AMD's AVX-512 cores torch's matrix products run at 0.4 of its convolutions' rate.
+    slow_products = cpu_info().get("vendor_id") == "AuthenticAMD" and "avx512f" in cpu_info().get("flags", "")
+    return 0.2 if slow_products else 0.48
+
+
+@lru_cache(maxsize=1024)
+def _is_cheaper(shape: torch.Size, weight: torch.Size, padding: Pair) -> bool:
+    """Decided by counting, never by timing, so that a run on one machine repeats exactly."""
+    (count, inputs, height, width), (outputs, _, kernel_h, kernel_w) = shape, weight
+    out_h, out_w = height + 2 * padding[0] - kernel_h + 1, width + 2 * padding[1] - kernel_w + 1
+    if min(out_h, out_w, count) < 1 or padding[0] >= kernel_h or padding[1] >= kernel_w or max(height, width) > 64:
+        return False
+    t = _transforms((height, width), (kernel_h, kernel_w), padding, torch.float32)
+    pairs = len(t.down) // 2
+    forth = inputs * (t.down.numel() * width + pairs * t.across.numel())
+    back = outputs * (t.back_down.numel() * out_w + pairs * t.back_across.numel())
+    # Writing and reading a transformed kernel entry costs about as much as 16 multiplications.
+    products = len(t.kernel) * inputs * outputs * (count + kernel_h * kernel_w + 16)
+    direct = count * out_h * out_w * weight.numel()
+    return 2 * count * (forth + back) + 3 * products < _break_even() * 3 * direct
+
+
+class Conv2d(nn.Conv2d):
+    """An `nn.Conv2d` that takes the spectral route wherever that is cheaper."""
+
+    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        if (
+            input.is_cpu
+            and input.dtype == torch.float32
+            and input.dim() == 4
+            and input.stride(1) == 1
+            and not torch.is_autocast_enabled("cpu")
+            and not torch.compiler.is_compiling()
+            and _is_cheaper(input.shape, weight.shape, self.padding)
+        ):
+            return spectral_conv2d(input, weight, bias, self.padding)  # type: ignore[arg-type]
+        return super()._conv_forward(input, weight, bias)
+
+
+def use_spectral(module: nn.Module) -> None:
+    """Let the plain convolutions of `module` choose their route."""
+    for layer in module.modules():
+        if (
+            type(layer) is nn.Conv2d
+            and (layer.stride, layer.dilation, layer.groups, layer.padding_mode) == ((1, 1), (1, 1), 1, "zeros")
+            and isinstance(layer.padding, tuple)
+        ):
+            layer.__class__ = Conv2d

@@ -1,0 +1,153 @@
+"""What a continual-learning method is: three sets of tensors, a way to learn and a way to assemble a network."""
+
+import copy
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from halrp import settings
+from halrp.data import Examples, Task
+from halrp.errors import DivergenceError, InputError
+from halrp.hardware import recycled_memory
+from halrp.network import Network, Tensors, snapshot, split_head
+from halrp.trainer import Group, Trainer
+
+EVALUATION_BATCH = 128
+
+
+@dataclass(frozen=True)
+class Size:
+    """`parameters` and `stored_bytes` serve inference on all tasks; `learning_*` add what further learning needs."""
+
+    parameters: int
+    stored_bytes: int
+    learning_parameters: int
+    learning_bytes: int
+    increment: float
+
+
+class Method:
+    """Implement `learn`, and keep all that was learned in these three, which are saved and restored for you.
+
+    - `shared`: tensors that every task's network is built from.
+    - `tasks[name]`: one task's own tensors.
+    - `memory`: tensors that only further learning needs.
+    """
+
+    Settings: ClassVar[type[settings.Settings]] = settings.Settings
+    recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {}  # by recipe name: values that replace the benchmark's
+    joint: ClassVar[bool] = False  # not continual: `stream` holds all tasks from the start
+
+    def __init__(self, trainer: Trainer, settings: Any = None) -> None:
+        self.trainer = trainer
+        self.settings: Any = settings or self.Settings()
+        self.shared: Tensors = {}
+        self.tasks: dict[str, Tensors] = {}
+        self.memory: Tensors = {}
+        self.stream: Sequence[Task] = ()
+
+    def learn(self, task: Task) -> None:
+        """Learn `task`, and put its tensors in `self.tasks[task.name]`."""
+        raise NotImplementedError
+
+    def assemble(self, own: Tensors) -> nn.Module:
+        """A task's network, from `self.shared` and the task's `own` tensors."""
+        return self.trainer.network(self.shared | own)
+
+    @property
+    def forgets(self) -> bool:
+        """False promises that later tasks leave an old task's logits exactly as they were."""
+        return True
+
+    def ranks(self, own: Tensors) -> dict[str, tuple[int, int]]:
+        """(rank, full rank) by layer, for methods that have ranks."""
+        return {}
+
+    def count(self, name: str, tensor: Tensor) -> int:
+        """How many parameters a stored tensor counts for. Statistics, masks and indices count only as bytes."""
+        return tensor.numel() if tensor.is_floating_point() and ".running_" not in name else 0
+
+    def first_body(self, task: Task) -> Tensors:
+        """Train a whole network on the first task, keep its head as the task's own, and return its body."""
+        body, self.tasks[task.name] = split_head(self.trainer.reuse(train_whole, task))
+        return body
+
+    def pretrained_body(self) -> Tensors:
+        return snapshot(Network(self.trainer.template, nn.Identity(), self.trainer.layout).tensors())
+
+    def step(self, task: Task) -> None:
+        """`learn`, made repeatable: the result is the same after a restore as in an unbroken run."""
+        if task.name in self.tasks:
+            raise InputError(f"Task {task.name!r} has been learned already.")
+        with recycled_memory(), self.trainer.seeded(task, "learn"):
+            self.learn(task.to(self.trainer.device))
+        if task.name not in self.tasks:
+            raise InputError(f"{type(self).__name__}.learn must put the task's tensors in self.tasks[task.name].")
+        self.restore(self.parts(), copy=False)
+
+    def parts(self) -> dict[str, Tensors]:
+        """The whole state, tasks in learning order."""
+        return {"shared": self.shared, "memory": self.memory} | {f"task/{k}": own for k, own in self.tasks.items()}
+
+    def restore(self, parts: Mapping[str, Tensors], copy: bool = True) -> None:
+        """Take over the result of `parts`. Key order, strides and alignment all reach the last bit, so fix them."""
+
+        def settle(tensor: Tensor) -> Tensor:
+            compact = tensor.is_contiguous() and tensor.untyped_storage().nbytes() == tensor.nbytes
+            return tensor.detach().to(
+                self.trainer.device, copy=copy or not compact, memory_format=torch.contiguous_format
+            )
+
+        state = {part: {key: settle(tensors[key]) for key in sorted(tensors)} for part, tensors in parts.items()}
+        self.shared, self.memory = state.pop("shared"), state.pop("memory")
+        self.tasks = {part.removeprefix("task/"): own for part, own in state.items()}
+
+    def network(self, name: str) -> nn.Module:
+        """Task `name`'s network in evaluation mode. It cannot depend on `memory` or on another task's tensors."""
+        view = copy.copy(self)
+        view.tasks, view.memory = {name: self.tasks[name]}, {}
+        with torch.no_grad():
+            return view.assemble(self.tasks[name]).eval()
+
+    @torch.no_grad()
+    def logits(self, name: str, *splits: Examples) -> list[Tensor]:
+        """Task `name`'s logits on each of `splits`."""
+        network, device = self.network(name), self.trainer.device
+        with recycled_memory(), self.trainer.autocast():
+            outputs = [[network(x) for x, _ in split.to(device).batches(EVALUATION_BATCH)] for split in splits]
+        logits = [torch.cat(batches).float() for batches in outputs]
+        if not all(values.isfinite().all() for values in logits):
+            raise DivergenceError(f"The logits of task {name} are not finite.")
+        return logits
+
+    def _count(self, parts: Iterable[Tensors]) -> tuple[int, int]:
+        tensors = [item for part in parts for item in part.items()]
+        return sum(self.count(*item) for item in tensors), sum(tensor.nbytes for _, tensor in tensors)
+
+    def base_parameters(self) -> int:
+        """The body and the first task's head: what an increment is relative to."""
+        _, head = split_head(next(iter(self.tasks.values())))
+        return sum(tensor.numel() for tensor in (*self.trainer.template.parameters(), *head.values()))
+
+    def size(self) -> Size:
+        parameters, stored = self._count([self.shared, *self.tasks.values()])
+        more_parameters, more_stored = self._count([self.memory])
+        increment = parameters / self.base_parameters() - 1
+        return Size(parameters, stored, parameters + more_parameters, stored + more_stored, increment)
+
+
+def decayed(network: Network, decay: float) -> list[Group]:
+    """All of a network's parameters, with weight decay on the body's weights only."""
+    weights = network.weights()
+    others = [parameter for name, parameter in network.named_parameters() if name not in weights]
+    return [Group(weights.values(), decay=decay), Group(others)]
+
+
+def train_whole(trainer: Trainer, task: Task, body: Tensors | None = None) -> Tensors:
+    """Train every parameter of a network on `task`, from `body` or from the start."""
+    network = trainer.new_network(task, body)
+    trainer.fit(task, "whole", decayed(network, trainer.recipe.weight_decay), trainer.cross_entropy(network))
+    return snapshot(network.tensors())

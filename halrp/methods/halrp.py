@@ -1,0 +1,123 @@
+"""Hessian-aware low-rank perturbation (Li et al., IEEE TKDE 2024), as published."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from halrp.data import Task
+from halrp.decomposition import Decomposition
+from halrp.errors import InputError
+from halrp.method import Method
+from halrp.network import Network, Tensors, snapshot
+from halrp.perturbation import Perturbation, attach, factors_of, merge
+from halrp.pruning import prune
+from halrp.ranks import curvature, select_ranks
+from halrp.settings import Recipe, Settings, bounded
+from halrp.trainer import Group, Trainer
+
+
+@dataclass(frozen=True)
+class HALRPSettings(Settings):
+    warmup_epochs: float = bounded(1.0, gt=0)
+    alpha: float = bounded(0.9, gt=0, le=1)  # share of the total importance to keep
+    max_rank: int = bounded(100, ge=1)
+    importance: Literal["mean", "sum"] = "mean"  # of a layer's squared gradient: the official code's, or the paper's
+    l1: float = bounded(1e-4, ge=0)
+    lr_scale: float = bounded(1.0, gt=0)  # of the learning rate while fine-tuning
+    pruning: Literal["both", "absolute", "percentile", "none"] = "both"
+    prune_below: float = bounded(1e-5, ge=0)
+    max_increment: float = bounded(0.2, gt=0)
+
+    def check(self, recipe: Recipe) -> None:
+        if self.warmup_epochs >= recipe.epochs:
+            raise InputError(f"warmup_epochs: {self.warmup_epochs:g} leaves none of the {recipe.epochs:g} epochs.")
+
+
+def _is_low_rank(name: str) -> bool:
+    return name.endswith((":u", ":v"))
+
+
+class HALRP(Method):
+    Settings = HALRPSettings
+    settings: HALRPSettings
+
+    @property
+    def forgets(self) -> bool:
+        return self.settings.pruning != "none"
+
+    def learn(self, task: Task) -> None:
+        if not self.tasks and not self.trainer.pretrained:
+            self.shared = self.first_body(task)
+            return
+        self.shared = self.shared or self.pretrained_body()
+        # Pruning comes after, so variants that differ only in it share this phase.
+        unpruned = replace(self.settings, pruning="none", prune_below=0.0, max_increment=1.0)
+        self.tasks[task.name] = self.trainer.reuse(perturb, task, self.shared, unpruned)
+        if self.settings.pruning != "none":
+            self._prune()
+
+    def _prune(self) -> None:
+        settings, parts = self.settings, [self.shared, *self.tasks.values()]
+        dense = sum(Method.count(self, *item) for part in parts for item in part.items()) / self.base_parameters() - 1
+        if dense <= settings.max_increment:
+            return
+        quantile = None if settings.pruning == "absolute" else 1 - settings.max_increment / dense
+        floor = None if settings.pruning == "percentile" else settings.prune_below
+        for own in self.tasks.values():
+            if factors := {name: tensor for name, tensor in own.items() if _is_low_rank(name)}:
+                own.update(prune(factors, quantile, floor))
+
+    def assemble(self, own: Tensors) -> nn.Module:
+        return self.trainer.network(merge(self.shared, own))
+
+    def ranks(self, own: Tensors) -> dict[str, tuple[int, int]]:
+        layers = [name.removesuffix(":u") for name in own if name.endswith(":u")]
+        return {name: (own[f"{name}:u"].shape[1], min(self.shared[name].shape[:2])) for name in layers}
+
+    def count(self, name: str, tensor: Tensor) -> int:
+        return int(tensor.count_nonzero()) if _is_low_rank(name) else super().count(name, tensor)
+
+
+def perturb(trainer: Trainer, task: Task, base: Tensors, settings: HALRPSettings) -> Tensors:
+    """Learn a later task's own tensors: warm up, decompose, fine-tune."""
+    recipe, network = trainer.recipe, trainer.new_network(task, base)
+    weights, personal = network.weights(), network.personal()
+    if not weights:
+        raise InputError("The model has no trainable Linear or Conv2d layer to perturb.")
+    for name, parameter in network.named_parameters():  # embeddings and the like stay the base's
+        parameter.requires_grad_(name in weights or name in personal)
+    loss = trainer.cross_entropy(network)
+    trainer.fit(task, "warm-up", [Group(network.parameters())], loss, replace(recipe, epochs=settings.warmup_epochs))
+
+    perturbations = decompose(network, task, base, settings, recipe.batch_size)
+    network.load({name: base[name] for name in weights})
+    attach(network, perturbations)
+
+    factors = factors_of(perturbations)
+    groups = [
+        Group(personal.values()),
+        Group([value for name, value in factors.items() if not _is_low_rank(name)], recipe.weight_decay),
+        Group([value for name, value in factors.items() if _is_low_rank(name)], recipe.weight_decay, settings.l1),
+    ]
+    rest = replace(recipe, epochs=recipe.epochs - settings.warmup_epochs, lr=recipe.lr * settings.lr_scale)
+    trainer.fit(task, "fine-tune", groups, loss, rest)
+    return snapshot(personal | factors)
+
+
+def decompose(
+    network: Network, task: Task, base: Tensors, settings: HALRPSettings, batch_size: int
+) -> dict[str, Perturbation]:
+    """The perturbations of `base` that come nearest to the warmed-up `network`, at the selected ranks."""
+    hessian = curvature(network, task.val or task.train, batch_size)
+    with torch.no_grad():
+        layers = {
+            name: Decomposition(getattr(module, slot), base[name], getattr(module, "groups", 1))
+            for name, module, slot in network.layers()
+        }
+        if settings.importance == "mean":
+            hessian = {name: value / base[name].numel() for name, value in hessian.items()}
+        importance = {name: hessian[name] * layer.energy for name, layer in layers.items()}
+        ranks = select_ranks(importance, settings.alpha, settings.max_rank)
+        return {name: layer.truncate(ranks[name]) for name, layer in layers.items()}

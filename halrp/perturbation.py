@@ -1,0 +1,71 @@
+"""A task's change to a frozen base weight: W = diag(r) · base · diag(s) + U Vᵀ."""
+
+from collections.abc import Mapping
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.nn.utils import parametrize
+
+from halrp.network import Network, Tensors
+
+FACTORS = ("r", "s", "u", "v")
+
+
+def grouped(weight: Tensor, groups: int) -> Tensor:
+    """A weight as (group, output, input, kernel position)."""
+    return weight.reshape(groups, len(weight) // groups, weight.shape[1], -1)
+
+
+def effective_weight(base: Tensor, r: Tensor, s: Tensor, u: Tensor | None = None, v: Tensor | None = None) -> Tensor:
+    """`r` has an entry per output and `s` one per input channel. U Vᵀ is added at every kernel position."""
+    groups = len(s) // base.shape[1]
+    scales = r.view(groups, -1, 1) * s.view(groups, 1, -1)
+    if u is None or v is None:
+        return (grouped(base, groups) * scales[..., None]).view_as(base)
+    return torch.addcmul(grouped(u @ v.T, groups), grouped(base, groups), scales[..., None]).view_as(base)
+
+
+class Perturbation(nn.Module):
+    """The trainable factors of one layer. Without `u` and `v` it only scales."""
+
+    def __init__(self, r: Tensor, s: Tensor, u: Tensor | None = None, v: Tensor | None = None) -> None:
+        super().__init__()
+        self.r, self.s = nn.Parameter(r), nn.Parameter(s)
+        self.u, self.v = (None if factor is None else nn.Parameter(factor.contiguous()) for factor in (u, v))
+
+    def forward(self, base: Tensor) -> Tensor:
+        return effective_weight(base, self.r, self.s, self.u, self.v)
+
+    def linear(self, base: Tensor, bias: Tensor | None, x: Tensor) -> Tensor:
+        """A linear layer. Left factored it forms no gradient of the base's size, which is mostly cheaper."""
+        rows, rank = x.numel() // x.shape[-1], 0 if self.u is None else self.u.shape[1]
+        if 3 * rank * sum(base.shape) * rows > (rows + 3 * rank) * base.numel():
+            return F.linear(x, self(base), bias)
+        scaled = F.linear(x * self.s, base)
+        if self.u is None or self.v is None:
+            return scaled * self.r if bias is None else torch.addcmul(bias, scaled, self.r)
+        return torch.addcmul(F.linear(x @ self.v, self.u, bias), scaled, self.r)
+
+
+def attach(network: Network, perturbations: Mapping[str, Perturbation]) -> None:
+    """Freeze the named weights of `network` and make it compute with their perturbed form."""
+    for name, module, slot in network.layers():
+        base, is_plain_linear = getattr(module, slot).requires_grad_(False), type(module) is nn.Linear
+        parametrize.register_parametrization(module, slot, perturbations[name], unsafe=True)
+        if is_plain_linear:
+            module.forward = partial(perturbations[name].linear, base, module.bias)  # type: ignore[arg-type]
+
+
+def factors_of(perturbations: Mapping[str, Perturbation]) -> Tensors:
+    """Their tensors as `<weight name>:r`, `:s`, `:u` and `:v`."""
+    return {f"{name}:{key}": value for name, each in perturbations.items() for key, value in each.named_parameters()}
+
+
+def merge(base: Tensors, own: Tensors) -> Tensors:
+    """The tensors of an ordinary network, from the base's and a task's own, factors included."""
+    tensors = base | {name: tensor for name, tensor in own.items() if ":" not in name}
+    for name in (key.removesuffix(":r") for key in own if key.endswith(":r")):
+        tensors[name] = effective_weight(base[name], **{k: own[f"{name}:{k}"] for k in FACTORS if f"{name}:{k}" in own})
+    return tensors

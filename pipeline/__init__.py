@@ -1,0 +1,1 @@
+"""Experiments with `halrp`: data, task streams, sweeps, the trial store, tracking and result tables."""

@@ -1,0 +1,1 @@
+"""The DVC stages, each a few lines over `pipeline`."""

@@ -1,0 +1,19 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """A `data.root` that holds the published files."""
+    root = os.environ.get("HALRP_TEST_DATA")
+    if not root or not Path(root).is_dir():
+        pytest.skip("HALRP_TEST_DATA does not name a folder with the real data")
+    return Path(root).resolve()

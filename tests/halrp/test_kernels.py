@@ -1,0 +1,64 @@
+import copy
+
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import assume, given
+from hypothesis import strategies as st
+from torch import nn
+from torch.testing import assert_close
+
+from halrp.kernels.norm_pool import NormPool
+from halrp.kernels.spectral import spectral_conv2d, use_spectral
+
+
+def pairs(low, high):
+    return st.tuples(st.integers(low, high), st.integers(low, high))
+
+
+@given(pairs(1, 11), pairs(1, 5), pairs(0, 4), pairs(1, 4), st.booleans())
+def test_spectral_convolution_and_its_gradients_equal_the_direct_ones(size, kernel, padding, channels, with_bias):
+    padding = tuple(min(p, k - 1) for p, k in zip(padding, kernel, strict=True))
+    assume(all(n + 2 * p >= k for n, p, k in zip(size, padding, kernel, strict=True)))
+    torch.manual_seed(0)
+    shapes = [(3, channels[0], *size), (channels[1], channels[0], *kernel), (channels[1],)]
+    leaves = [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in shapes[: 2 + with_bias]]
+    x, weight, bias = [*leaves, None][:3]
+    ours, direct = spectral_conv2d(x, weight, bias, padding), F.conv2d(x, weight, bias, padding=padding)
+    assert_close(ours, direct)
+    upstream = torch.randn_like(direct)
+    assert_close(torch.autograd.grad(ours, leaves, upstream), torch.autograd.grad(direct, leaves, upstream))
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"stride": 2}, {"dilation": 2}, {"groups": 4}, {"padding_mode": "reflect"}, {"padding": "same"}]
+)
+def test_every_kind_of_convolution_keeps_its_values(options):
+    torch.manual_seed(0)
+    plain = nn.Conv2d(64, 128, 5, **{"padding": 2} | options)
+    fast = copy.deepcopy(plain)
+    use_spectral(fast)
+    x = torch.randn(32, 64, 12, 12).to(memory_format=torch.channels_last)
+    assert_close(fast(x), plain(x), atol=2e-5, rtol=0)
+
+
+@given(pairs(2, 9), st.integers(2, 5), st.booleans(), st.sampled_from([0.1, None]))
+def test_norm_pool_equals_the_three_layers(size, channels, negative_scale, momentum):
+    torch.manual_seed(0)
+    ours, norm = NormPool(channels, momentum=momentum), nn.BatchNorm2d(channels, momentum=momentum)
+    with torch.no_grad():
+        ours.weight.uniform_(0.5, 2)[0] *= -1 if negative_scale else 1
+        ours.bias.normal_()
+    norm.load_state_dict(ours.state_dict())
+    x = (3 + 2 * torch.randn(4, channels, *size)).to(memory_format=torch.channels_last).requires_grad_()
+    for training in (True, True, False):
+        got, expected = ours.train(training)(x), F.max_pool2d(norm.train(training)(x).relu(), 2)
+        upstream = torch.randn_like(expected)
+        assert_close(got, expected, atol=1e-4, rtol=1e-4)
+        assert_close(
+            torch.autograd.grad(got, [x, *ours.parameters()], upstream),
+            torch.autograd.grad(expected, [x, *norm.parameters()], upstream),
+            atol=1e-4,
+            rtol=1e-4,
+        )
+        assert_close(ours.state_dict(), norm.state_dict())
