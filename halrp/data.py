@@ -114,4 +114,6 @@ class Task:
     key: str | None = None  # what its randomness is keyed by, beside the seed; the name if not given
 
     def to(self, device: torch.device) -> "Task":
+        if all(split.labels.device == device for split in (self.train, self.val) if split):
+            return self
         return replace(self, train=self.train.to(device), val=self.val.to(device) if self.val else None)

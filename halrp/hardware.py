@@ -23,6 +23,8 @@ def pick_device(name: str | torch.device = "auto") -> torch.device:
         raise InputError(f"device: {name!r} is not known. Use auto, cpu, cuda or cuda:N.") from error
     if device.type == "cuda" and not torch.cuda.is_available():
         raise InputError(f"device: {name!r} was asked for, but this torch ({torch.__version__}) sees no GPU.")
+    if device.type == "cuda" and device.index is None:
+        return torch.device("cuda", torch.cuda.current_device())
     return device
 
 

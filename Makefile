@@ -1,0 +1,27 @@
+PYTHON ?= python3
+# Paths stay relative, so that a checkout may have spaces in its path.
+READY := .venv/.ready
+IN_VENV := PATH="$$PWD/.venv/bin:$$PATH"
+
+.PHONY: setup repro test lint
+
+setup: $(READY)
+
+$(READY): pyproject.toml constraints.txt
+	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "halrp needs Python 3.11 or later: make PYTHON=python3.11")'
+	test -x .venv/bin/python || $(PYTHON) -m venv .venv
+	.venv/bin/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+repro: $(READY)
+	@test -e .git || grep -qs no_scm .dvc/config.local || $(IN_VENV) python -m dvc config --local core.no_scm true
+	@$(IN_VENV) python -m pipeline.stage_files
+	$(IN_VENV) python -m dvc repro
+
+test: $(READY)
+	$(IN_VENV) python -m pytest --numprocesses 2 --dist loadfile
+
+lint: $(READY)
+	$(IN_VENV) python -m ruff check
+	$(IN_VENV) python -m ruff format --check
+	$(IN_VENV) python -m mypy

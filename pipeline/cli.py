@@ -1,0 +1,15 @@
+"""The `halrp` command."""
+
+import click
+
+from pipeline.commands import sweeps
+
+
+@click.group(commands=[sweeps.run, sweeps.tune, sweeps.status, sweeps.sync, sweeps.fetch])
+@click.version_option(package_name="halrp")
+def main() -> None:
+    """Order-robust continual learning: run, compare and use HALRP and its rivals."""
+
+
+if __name__ == "__main__":
+    main()

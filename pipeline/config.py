@@ -1,0 +1,201 @@
+"""`params.yaml`: its keys, their defaults and their checks."""
+
+import sys
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StrictInt,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+
+from halrp.errors import InputError, choose, suggestion
+from halrp.recipes import RECIPE_FIELDS, recipe_names
+from pipeline.yaml_input import parse_yaml, read_yaml
+
+DEFAULT_FILE = Path("params.yaml")
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+def _distinct(values: list[Any]) -> list[Any]:
+    seen = set()
+    for value in values:
+        if value in seen:
+            raise ValueError(f"lists {value!r} twice")
+        seen.add(value)
+    return values
+
+
+def _fraction(value: float) -> float:
+    if not 0 < value <= 1:
+        hint = f" Did you mean {value / 100:g}?" if 1 < value <= 100 else ""
+        raise ValueError(f"must be above 0 and at most 1.{hint}")
+    return value
+
+
+def _none_if_auto(value: Any) -> Any:
+    return None if isinstance(value, str) and value.strip().lower() == "auto" else value
+
+
+def _whole_if_above_one(value: float | None) -> float | None:
+    if value is not None and value > 1:
+        raise ValueError("must be at most 1: a trial uses one GPU, or a share of one")
+    return value
+
+
+Several = (BeforeValidator(_as_list), AfterValidator(_distinct), Field(min_length=1))
+Auto = BeforeValidator(_none_if_auto)
+Text = Annotated[str, Field(min_length=1, max_length=4096)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, str_strip_whitespace=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _spell(cls, values: Any) -> Any:
+        """Refuse unknown keys, accept any letter case, and read an empty value as the default."""
+        if not isinstance(values, dict):
+            return values
+        spelled = {}
+        for key, value in spell_keys(values, cls.model_fields).items():
+            kind = cls.model_fields[key].annotation
+            if value is not None:
+                spelled[key] = choose(key, value, get_args(kind)) if get_origin(kind) is Literal else value
+        return spelled
+
+
+def spell_keys(values: Mapping[Any, Any], valid: Iterable[str]) -> dict[str, Any]:
+    valid, spelled = list(valid), dict[str, Any]()
+    for key, value in values.items():
+        name = str(key).strip().lower()
+        if name not in valid:
+            raise InputError(f"{key}: no such setting (given {value!r}). {suggestion(key, valid)}")
+        if name in spelled:
+            raise InputError(f"{name}: given twice.")
+        spelled[name] = value
+    return spelled
+
+
+class Data(Section):
+    benchmark: Text = "pmnist-5k"
+    root: Text = "data/raw"
+    tasks: Annotated[StrictInt, Field(ge=1)] | None = None
+    path: Text | None = None
+    classes_per_task: Annotated[StrictInt, Field(ge=2)] | None = None
+    groups: list[list[Text]] | None = None
+    image_size: Annotated[StrictInt, Field(ge=4, le=1024)] | None = None
+
+    @field_validator("benchmark")
+    @classmethod
+    def _known(cls, name: str) -> str:
+        from pipeline.data.benchmarks import BENCHMARKS
+
+        return choose("benchmark", name, BENCHMARKS)
+
+
+class Sweep(Section):
+    methods: Annotated[list[Text], *Several] = ["halrp", "stl"]
+    orders: Any = ["A", "B", "C"]  # checked by `pipeline.data.orders`
+    seeds: Annotated[list[Annotated[StrictInt, Field(ge=0, lt=2**32)]], *Several] = [0, 1]
+    fractions: Annotated[list[Annotated[float, AfterValidator(_fraction)]], *Several] = [0.25, 1.0]
+    seeding: Literal["task", "position"] = "task"
+
+
+class Run(Section):
+    """How and where, never what: nothing here is part of a trial's key. None stands for `auto`."""
+
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    store: Text = ".store"
+    keep_models: Literal["all", "first", "none"] = "all"
+    tracking_uri: Text | None = None
+    cpus_per_trial: Annotated[Annotated[float, Field(gt=0)] | None, Auto] = None
+    gpus_per_trial: Annotated[Annotated[float, Field(ge=0)] | None, Auto, AfterValidator(_whole_if_above_one)] = None
+    max_concurrent: Annotated[Annotated[StrictInt, Field(ge=1)] | None, Auto] = None
+
+
+class Config(Section):
+    name: Annotated[str, Field(min_length=1, max_length=250)] = "demo"
+    data: Data = Data()
+    model: Text | None = None
+    pretrained: bool = False
+    sweep: Sweep = Sweep()
+    train: dict[str, Any] = {"recipe": "paper"}
+    methods: dict[Text, dict[str, Any] | None] = {}
+    run: Run = Run()
+
+    @field_validator("train")
+    @classmethod
+    def _recipe(cls, values: dict[str, Any]) -> dict[str, Any]:
+        given = {k: v for k, v in spell_keys(values, ("recipe", *RECIPE_FIELDS)).items() if v is not None}
+        return given | {"recipe": choose("recipe", given.get("recipe", "paper"), recipe_names())}
+
+
+def describe(error: ValidationError, *prefix: str) -> InputError:
+    """One line per wrong value, naming its key."""
+    lines = []
+    for item in error.errors():
+        key = ".".join([*prefix, *(part for part in item["loc"] if isinstance(part, str))])
+        cause = item.get("ctx", {}).get("error")
+        if isinstance(cause, InputError):  # it begins with the last part of the key
+            section = key.removesuffix(str(cause).partition(":")[0]).rstrip(".")
+            lines.append(f"{section}.{cause}".lstrip("."))
+        else:
+            message = item["msg"].removeprefix("Value error, ").removeprefix("Input ")
+            message = "must hold `key: value` lines" if item["type"] in ("model_type", "dict_type") else message
+            lines.append(f"{key or 'The file'}: {item['input']!r:.80} {message.rstrip('.')}.".replace("?.", "?"))
+    return InputError("\n".join(lines))
+
+
+def _assign(values: dict[str, Any], assignment: str) -> None:
+    path, equals, text = assignment.partition("=")
+    if not equals or not path.strip():
+        raise InputError(f"--set {assignment}: write it as KEY=VALUE, like sweep.seeds=[0,1,2].")
+    *sections, last = path.strip().split(".")
+    if sections[:1] == ["methods"]:  # a method's name may hold dots
+        sections[1:] = [".".join(sections[1:])] if sections[1:] else []
+    for section in [*sections, last]:
+        key = next((known for known in values if str(known).lower() == section.lower()), section)
+        parent = values
+        values = parent[key] = dict(parent[key]) if isinstance(parent.get(key), dict) else {}
+    parent[key] = parse_yaml(text, f"--set {path}")
+
+
+def read_values(path: Path | None, assignments: Iterable[str] = ()) -> dict[str, Any]:
+    """The file's content with `--set` applied, as yet unchecked."""
+    values = (read_yaml(path) if path else None) or {}
+    if not isinstance(values, dict):
+        raise InputError(f"{path}: must hold `key: value` lines, not {values!r:.80}.")
+    for assignment in assignments:
+        _assign(values, assignment)
+    return values
+
+
+def validate(values: Mapping[str, Any]) -> Config:
+    try:
+        return Config.model_validate(values)
+    except ValidationError as error:
+        raise describe(error) from None
+
+
+def find_file(path: Path | None) -> Path | None:
+    return path or (DEFAULT_FILE if DEFAULT_FILE.exists() else None)
+
+
+def load_config(path: Path | None = DEFAULT_FILE, assignments: Iterable[str] = ()) -> Config:
+    """Also makes the modules beside the file, and those in the current folder, importable."""
+    for folder in (Path.cwd(), *([path.absolute().parent] if path else [])):
+        if str(folder) not in sys.path:
+            sys.path.insert(0, str(folder))
+    return validate(read_values(path, assignments))

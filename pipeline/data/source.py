@@ -1,0 +1,66 @@
+"""A source is a set of labelled images, decoded once into arrays that can be memory-mapped."""
+
+import json
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pipeline import workspace
+from pipeline.code import code_digest
+from pipeline.hashing import digest, digest_arrays
+
+Arrays = dict[str, np.ndarray]
+Decoded = tuple[list[str], Arrays]
+
+
+@dataclass(frozen=True)
+class Source:
+    """`arrays` has `<split>_images` (uint8: count, height, width, channels) and `<split>_labels` for train and test."""
+
+    classes: list[str]
+    arrays: Arrays
+    digest: str  # of the arrays
+    inputs: tuple[Path, ...]  # the files or folders that it was read from
+
+
+def _files(inputs: Iterable[Path]) -> list[tuple[str, int, int]]:
+    return [(str(path), (status := path.stat()).st_size, status.st_mtime_ns) for path in inputs]
+
+
+def _load(folder: Path, inputs: tuple[Path, ...]) -> Source | None:
+    try:
+        about = json.loads((folder / "source.json").read_bytes())
+        arrays = {name: np.load(folder / f"{name}.npy", mmap_mode="r") for name in about["arrays"]}
+    except (OSError, ValueError, EOFError):
+        return None
+    return Source(about["classes"], arrays, about["digest"], inputs)
+
+
+def cached(decode: Callable[..., Decoded], inputs: Iterable[Path], *options: Any) -> Source:
+    """`decode(*inputs, *options)`, run again only when the files, the options or its code have changed."""
+    inputs = tuple(inputs)
+    key = digest(decode.__name__, code_digest(decode.__module__), _files(inputs), repr(options))
+    folder = workspace.work("prepared") / key
+    if source := _load(folder, inputs):
+        return source
+    classes, arrays = decode(*inputs, *options)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+        (new := Path(scratch) / key).mkdir()
+        for name, array in arrays.items():
+            np.save(new / name, array)
+        about = {"classes": classes, "arrays": list(arrays), "digest": digest_arrays(arrays)}
+        (new / "source.json").write_text(json.dumps(about))
+        if not _load(folder, inputs):  # unless another run was faster
+            shutil.rmtree(folder, ignore_errors=True)
+            try:
+                new.rename(folder)
+            except OSError:
+                if not folder.exists():
+                    raise
+    return _load(folder, inputs) or Source(classes, arrays, digest_arrays(arrays), inputs)

@@ -1,0 +1,167 @@
+"""A sweep's trials, each keyed by a hash of all that decides its result."""
+
+import itertools
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+from pydantic import TypeAdapter
+
+from halrp.errors import InputError
+from halrp.registry import find_model, module_of
+from pipeline.code import code_digest
+from pipeline.config import Config
+from pipeline.data.benchmarks import Prepared, TaskDefinition
+from pipeline.data.orders import Order, resolve_orders
+from pipeline.data.source import Arrays
+from pipeline.data.streams import rows_key
+from pipeline.hashing import digest, digest_arrays
+from pipeline.setups import Setup, model_name
+
+MAX_TRIALS = 200_000
+TRIAL_CODE = "pipeline.worker.tasks"  # beside the method's and the model's, this module's code decides a result
+
+
+@dataclass(frozen=True)
+class Trial:
+    key: str
+    method: str  # the variant's name
+    order: str
+    seed: int
+    fraction: float
+
+    def __str__(self) -> str:
+        return f"{self.method} order={self.order} seed={self.seed} fraction={self.fraction:g}"
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    shape: tuple[int, ...]
+    pretrained: bool
+    code: str  # digest, of the model's code and of the code that feeds it
+    weights: str  # digest of the tensors that it does not draw at random
+
+
+@dataclass(frozen=True)
+class Split:
+    """The data of all tasks under one seed and fraction."""
+
+    digests: list[str]  # by task
+    examples: list[int]  # to train on, by task
+
+
+@dataclass(frozen=True)
+class Plan:
+    name: str
+    benchmark: str
+    recipe: str
+    seeding: str
+    model: Model
+    tasks: list[TaskDefinition]
+    test_counts: list[int]  # empty while tuning, which never sees test data
+    orders: dict[str, Order]
+    setups: dict[str, Setup]
+    splits: dict[str, Split]
+    trials: list[Trial]
+
+    def split(self, trial: Trial) -> Split:
+        return self.splits[_split_key(trial.seed, trial.fraction)]
+
+    def labels(self, trial: Trial) -> dict[str, Any]:
+        """The columns that identify a trial in the result tables."""
+        return {
+            "trial": trial.key,
+            "benchmark": self.benchmark,
+            "model": self.model.name,
+            "method": trial.method,
+            "recipe": self.recipe,
+            "seeding": self.seeding,
+            "fraction": trial.fraction,
+            "order": trial.order,
+            "seed": trial.seed,
+        }
+
+    def work(self, trial: Trial) -> float:
+        """The examples that pass through training: a guide to its time."""
+        return float(sum(self.split(trial).examples) * self.setups[trial.method].recipe["epochs"])
+
+    def to_json(self) -> dict[str, Any]:
+        return dict(TypeAdapter(Plan).dump_python(self, mode="json"))
+
+    @staticmethod
+    def from_json(values: dict[str, Any]) -> "Plan":
+        return TypeAdapter(Plan).validate_python(values)
+
+
+def _split_key(seed: int, fraction: float) -> str:
+    return f"{seed}/{fraction}"
+
+
+def check_grid(config: Config, orders: int) -> None:
+    sweep = config.sweep
+    if (size := len(sweep.methods) * orders * len(sweep.seeds) * len(sweep.fractions)) > MAX_TRIALS:
+        raise InputError(f"sweep: {size:,} trials are above the limit of {MAX_TRIALS:,}. Split it into several.")
+
+
+def _fixed_weights(name: str, shape: tuple[int, ...]) -> str:
+    """Build the model under two seeds, which also checks it, and hash the tensors that come out the same."""
+    import torch
+
+    from halrp.settings import Recipe
+    from halrp.trainer import Trainer
+    from pipeline.store.tensors import digest_tensors
+
+    try:
+        bodies = [Trainer(find_model(name, shape), shape, Recipe(), seed=seed, device="cpu") for seed in (0, 1)]
+    except Exception as error:
+        cause = error if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+        raise InputError(f"model: {name}: {cause}") from error
+    first, second = (trainer.template.state_dict() for trainer in bodies)
+    return digest_tensors({key: value for key, value in first.items() if torch.equal(value, second[key])})
+
+
+def make_model(config: Config, shape: tuple[int, ...]) -> Model:
+    name = model_name(config)
+    if config.pretrained and ":" not in name:
+        raise InputError(f"pretrained: {name} has no pretrained weights. Set model to a module:callable that has.")
+    code = code_digest(module_of("models", name), TRIAL_CODE)
+    return Model(name, shape, config.pretrained, code, _fixed_weights(name, shape))
+
+
+def _make_split(prepared: Prepared, rows: Arrays, seed: int, fraction: float, splits: tuple[str, ...]) -> Split:
+    digests, examples = [], []
+    for index, task in enumerate(prepared.tasks):
+        own: dict[str, np.ndarray] = {split: rows[rows_key(index, split, seed, fraction)] for split in splits}
+        digests.append(digest(prepared.sources[task.source].digest, task.labels, task.transform, digest_arrays(own)))
+        examples.append(len(own["train"]))
+    return Split(digests, examples)
+
+
+def make_plan(config: Config, setups: dict[str, Setup], prepared: Prepared, rows: Arrays, test: bool = True) -> Plan:
+    sweep, model = config.sweep, make_model(config, prepared.shape)
+    orders = resolve_orders(sweep.orders, len(prepared.tasks))
+    check_grid(config, len(orders))
+    cells = list(itertools.product(sweep.seeds, sweep.fractions))
+    used = ("train", "val", "test") if test else ("train", "val")
+    splits = {_split_key(*cell): _make_split(prepared, rows, *cell, used) for cell in cells}
+    data = {key: digest(split.digests) for key, split in splits.items()}
+    how = {name: digest(setup.identity(), asdict(model), sweep.seeding) for name, setup in setups.items()}
+    trials = [
+        Trial(digest(how[name], orders[order], seed, data[_split_key(seed, fraction)]), name, order, seed, fraction)
+        for name, order, (seed, fraction) in itertools.product(setups, orders, cells)
+    ]
+    counts = [len(rows[rows_key(index, "test", 0, 0)]) for index in range(len(prepared.tasks))] if test else []
+    return Plan(
+        name=config.name,
+        benchmark=config.data.benchmark,
+        recipe=config.train["recipe"],
+        seeding=sweep.seeding,
+        model=model,
+        tasks=prepared.tasks,
+        test_counts=counts,
+        orders=orders,
+        setups=setups,
+        splits=splits,
+        trials=trials,
+    )

@@ -1,0 +1,1 @@
+"""From the store's records to tables and summaries. Nothing here needs torch or a model."""

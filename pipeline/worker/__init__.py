@@ -1,0 +1,1 @@
+"""What runs on a worker: one trial, step by step. It needs neither Ray nor MLflow."""

@@ -1,0 +1,67 @@
+"""Build a trial's method and tasks, and score them. This module's code is part of every trial's key."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from halrp.data import Examples, Task, Transform
+from halrp.method import Method
+from halrp.registry import find_method, find_model
+from halrp.settings import Recipe
+from halrp.trainer import Trainer
+
+if TYPE_CHECKING:
+    from pipeline.data.benchmarks import TaskDefinition
+    from pipeline.plan import Model
+    from pipeline.setups import Setup
+
+
+def build_method(setup: "Setup", model: "Model", seed: int, device: str, trainer: Any = Trainer) -> Method:
+    kind, body = find_method(setup.method), find_model(model.name, model.shape)
+    recipe = Recipe(**setup.recipe)
+    return kind(
+        trainer(body, model.shape, recipe, seed=seed, device=device, pretrained=model.pretrained),
+        kind.Settings(**setup.settings),
+    )
+
+
+@dataclass(frozen=True)
+class TaskData:
+    """One task's place in its source. Images are copied out only while they are used."""
+
+    identity: int
+    definition: "TaskDefinition"
+    arrays: dict[str, np.ndarray]
+    rows: dict[str, np.ndarray]  # by split; "test" is absent while tuning
+
+    @property
+    def name(self) -> str:
+        return str(self.identity)
+
+    def examples(self, split: str, limit: int | None = None) -> Examples | None:
+        rows = self.rows.get(split, np.empty(0, int))[:limit]
+        if not len(rows):
+            return None
+        stored = split if f"{split}_images" in self.arrays else "train"
+        outputs = np.zeros(max(self.definition.labels) + 1, np.int64)
+        outputs[self.definition.labels] = range(len(self.definition.labels))
+        images = torch.from_numpy(np.asarray(self.arrays[f"{stored}_images"][rows])).permute(0, 3, 1, 2)
+        labels = torch.from_numpy(outputs[self.arrays[f"{stored}_labels"][rows]])
+        return Examples(images, labels, Transform(**self.definition.transform))
+
+    def task(self, order: tuple[int, ...], seeding: str) -> Task:
+        train = self.examples("train")
+        assert train is not None
+        key = self.name if seeding == "task" else f"{order}/{order.index(self.identity)}"
+        return Task(self.name, len(self.definition.labels), train, self.examples("val"), key)
+
+    def score(self, method: Method) -> list[float | None]:
+        """[test accuracy, validation accuracy] in per cent; None for a split without examples."""
+        splits = [self.examples("test"), self.examples("val")]
+        logits = iter(method.logits(self.name, *filter(None, splits)))
+        return [
+            100 * int((next(logits).argmax(1).cpu() == split.labels).sum()) / len(split) if split else None
+            for split in splits
+        ]
