@@ -1,0 +1,152 @@
+"""A sweep of any size with made-up results, for timing and testing all that comes after training.
+
+python -m benchmarks.synthetic_store FOLDER --methods 15 --orders 5 --seeds 10 --fractions 4
+"""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+import numpy as np
+
+from halrp.settings import Recipe
+from pipeline.data.benchmarks import TaskDefinition
+from pipeline.data.orders import resolve_orders
+from pipeline.hashing import digest
+from pipeline.plan import Model, Plan, Split, Trial
+from pipeline.setups import Setup
+from pipeline.store.files import LocalFiles
+from pipeline.store.trials import Record, Store
+
+# By method: (accuracy lost per later task, growth per task as a share of the base).
+TRAITS = {
+    **{"halrp": (0.05, 0.02), "stl": (0.0, 1.0), "mtl": (0.0, 0.002), "l2": (1.6, 0.002), "ewc": (1.2, 0.002)},
+    **{"bn": (0.0, 0.004), "be": (0.0, 0.006), "apd": (0.3, 0.05), "apdfix": (0.1, 0.05), "ibpwf": (0.2, 0.03)},
+    **{"gpm": (0.4, 0.002), "wsn": (0.0, 0.03), "bmkp": (0.0, 0.08), "clr": (0.0, 0.01), "prd": (0.8, 0.003)},
+}
+LAYERS = {"conv1": 3, "conv2": 20, "fc1": 800, "fc2": 500}  # with their full ranks
+BASE_PARAMETERS = 3_000_000
+START = 1.7e9
+
+
+class UnsyncedFiles(LocalFiles):
+    """Made-up results need not outlast a power cut, and waiting for the disk would take most of the time."""
+
+    def write(self, path: str, data: bytes, durable: bool = False) -> None:
+        super().write(path, data)
+
+
+def synthetic_plan(
+    methods: int | Sequence[str] = 2,
+    orders: int | Sequence[str] = 3,
+    seeds: int | Sequence[int] = 2,
+    fractions: Sequence[float] = (0.25, 1.0),
+    tasks: int = 10,
+    name: str = "synthetic",
+    benchmark: str = "custom",
+    model: str = "lenet",
+    recipe: str = "paper",
+    seeding: str = "task",
+) -> Plan:
+    """Counts stand for the first so many. A trial's key and result do not depend on the rest of the grid."""
+    if isinstance(methods, int):
+        methods = [*TRAITS, *(f"variant{index}" for index in range(len(TRAITS), methods))][:methods]
+    sequences = resolve_orders(orders if isinstance(orders, int) else list(orders), tasks)
+    cells = list(itertools.product(range(seeds) if isinstance(seeds, int) else seeds, fractions))
+    labels = [list(range(5 * task, 5 * task + 5)) for task in range(tasks)]
+    common = [benchmark, model, recipe, seeding]
+    return Plan(
+        name=name,
+        benchmark=benchmark,
+        recipe=recipe,
+        seeding=seeding,
+        model=Model(model, (3, 32, 32), False, digest(model), digest()),
+        tasks=[TaskDefinition("synthetic", own, [f"class {label}" for label in own], {}) for own in labels],
+        test_counts=[500] * tasks,
+        orders=sequences,
+        setups={method: Setup(method, asdict(Recipe()), {}, digest(method), {}) for method in methods},
+        splits={
+            f"{seed}/{fraction}": Split(
+                [digest(benchmark, task, seed, fraction) for task in range(tasks)], [int(2000 * fraction) + 1] * tasks
+            )
+            for seed, fraction in cells
+        },
+        trials=[
+            Trial(digest(common, method, sequences[order], seed, fraction), method, order, seed, fraction)
+            for method, order, (seed, fraction) in itertools.product(methods, sequences, cells)
+        ],
+    )
+
+
+def synthetic_steps(plan: Plan, trial: Trial) -> list[Record]:
+    order, random = plan.orders[trial.order], np.random.default_rng(int(trial.key, 16))
+    count, talent = len(order), int(digest(trial.method), 16) % 100 / 100
+    decay, growth = TRAITS.get(trial.method, (talent, 0.05 * talent))
+    difficulty = np.random.default_rng(0).normal(0, 4, count)[list(order)]
+    learned = 66 + 8 * talent + 7 * np.log(trial.fraction) + difficulty + random.normal(0, 0.8, count)
+    lost = decay * random.gamma(4, 0.25, (count, count)) * np.tri(count, k=-1) * min(1, 10 / count)
+    matrix = np.clip(learned - lost.cumsum(axis=0), 0, 100).round(1)
+    validation = np.clip(matrix + random.normal(0, 1, count), 0, 100).round(1)
+    seconds = (20 + 40 * talent) * trial.fraction * random.uniform(0.95, 1.05, count)
+    ranks = np.minimum(random.integers(2, 20, (count, len(LAYERS))), list(LAYERS.values())).tolist()
+    steps = []
+    for step, task in enumerate(order):
+        parameters = round(BASE_PARAMETERS * (1 + growth * step))
+        has_ranks = step > 0 and trial.method in ("halrp", "gpm", "bmkp")
+        pairs = zip(ranks[step], LAYERS.values(), strict=True)
+        steps.append(
+            {
+                "task": task,
+                "accuracy": matrix[step, : step + 1].tolist(),
+                "val_accuracy": validation[step, : step + 1].tolist(),
+                "ranks": dict(zip(LAYERS, pairs, strict=True)) if has_ranks else {},
+                "losses": [1.6, 0.9, 0.6],
+                **{"seconds": float(seconds[step]), "train_seconds": 0.9 * float(seconds[step])},
+                "updates": plan.split(trial).examples[task] // 6 + 1,
+                "peak_memory_bytes": int(5e8 + 1e8 * talent) + 4 * parameters,
+                **dict.fromkeys(("peak_gpu_bytes", "total_gpu_bytes", "gpu")),
+                **dict.fromkeys(("parameters", "learning_parameters"), parameters),
+                **dict.fromkeys(("stored_bytes", "learning_bytes"), 4 * parameters),
+                "increment": parameters / BASE_PARAMETERS - 1,
+                **{"device": "cpu", "device_name": "synthetic", "host": "synthetic", "gpu_share": 0.0, "threads": 1},
+                **{"torch": "none", "time": START + float(seconds[: step + 1].sum())},
+            }
+        )
+    return steps
+
+
+def fill(store: Store, plan: Plan, trials: Iterable[Trial] | None = None) -> None:
+    """Record the sweep, and finish `trials`, or else all of them. No model is kept."""
+    store.add_sweep(plan)
+    setups, network = {name: asdict(setup) for name, setup in plan.setups.items()}, asdict(plan.model)
+    tasks = {str(index): asdict(task) for index, task in enumerate(plan.tasks)}
+    for trial in plan.trials if trials is None else trials:
+        about = {"key": trial.key, "labels": plan.labels(trial), "setup": setups[trial.method], "network": network}
+        store.finish(about | {"tasks": tasks, "steps": synthetic_steps(plan, trial), "model": None})
+
+
+def synthetic_store(folder: str | Path, plan: Plan) -> Store:
+    """The store in `folder`, with all of `plan` finished."""
+    store = Store(UnsyncedFiles(str(folder)))
+    fill(store, plan)
+    return store
+
+
+@click.command()
+@click.argument("folder")
+@click.option("--methods", default=2)
+@click.option("--orders", default=3)
+@click.option("--seeds", default=2)
+@click.option("--fractions", default=2, help="How many, spread evenly up to 1.")
+@click.option("--tasks", default=10)
+def main(folder: str, methods: int, orders: int, seeds: int, fractions: int, tasks: int) -> None:
+    """Write a trial store with made-up results to FOLDER."""
+    plan = synthetic_plan(methods, orders, seeds, [(index + 1) / fractions for index in range(fractions)], tasks)
+    synthetic_store(folder, plan)
+    click.echo(f"{len(plan.trials)} trials in {folder}")
+
+
+if __name__ == "__main__":
+    main()
