@@ -1,0 +1,88 @@
+"""Setting a network up for one task: which tensors are the task's own, which train, and what stands in for a weight."""
+
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.nn.utils import parametrize
+
+from halrp.data import Task
+from halrp.errors import InputError
+from halrp.network import NORMS, Network, Tensors
+from halrp.trainer import Group, Trainer
+
+
+def statistics(trainer: Trainer, tensors: Tensors) -> Tensors:
+    """The body's buffers among `tensors`: the running statistics of its norm layers, mostly."""
+    return {name: tensors[name] for name, _ in trainer.template.named_buffers("body") if name in tensors}
+
+
+def norms_and_head(network: Network) -> Tensors:
+    """`network.personal()` without the biases of linear and convolution layers."""
+    owners = [module for module in network.modules() if isinstance(module, NORMS) or module is network.head]
+    wanted = {id(parameter) for module in owners for parameter in module.parameters()}
+    return {k: v for k, v in network.personal().items() if id(v) in wanted or not isinstance(v, nn.Parameter)}
+
+
+def train_only(network: Network, names: Collection[str]) -> None:
+    """Freeze every other parameter, so that no gradient is formed for it."""
+    for name, parameter in network.named_parameters():
+        if name not in names:
+            parameter.requires_grad_(False)
+
+
+def plain(tensors: Tensors) -> Tensors:
+    """Those that a network has, as against a method's `<weight name>:<role>`."""
+    return {name: tensor for name, tensor in tensors.items() if ":" not in name}
+
+
+class WeightForm(nn.Module):
+    """Stands in for a layer's weight while training: `forward(stored weight)` gives the one to compute with."""
+
+    def linear(self, stored: Tensor, bias: Tensor | None, x: Tensor) -> Tensor:
+        """A plain linear layer's output. Override it where the weight need not be formed."""
+        return F.linear(x, self(stored), bias)
+
+
+def substitute(network: Network, forms: Mapping[str, WeightForm]) -> None:
+    """Make `network` compute with `forms` in place of the weights that they name."""
+    for name, module, slot in network.layers():
+        if name in forms:
+            stored, is_plain_linear = getattr(module, slot), type(module) is nn.Linear
+            parametrize.register_parametrization(module, slot, forms[name], unsafe=True)
+            if is_plain_linear:
+                module.forward = partial(forms[name].linear, stored, module.bias)  # type: ignore[arg-type]
+
+
+class Draft:
+    """A new network for a method that builds the `weights` itself and gives each task its `personal` tensors.
+
+    Whatever else the body has (embeddings, say) is `common`: the first task trains it, and `shared` then keeps it.
+    """
+
+    def __init__(self, trainer: Trainer, task: Task, shared: Tensors) -> None:
+        self.network = trainer.new_network(task)
+        self.network.load(plain(shared))
+        self.weights, self.personal = self.network.weights(), self.network.personal()
+        if not self.weights:
+            raise InputError("The model has no trainable Linear or Conv2d layer.")
+        taken = self.weights | self.personal
+        self.common = {name: tensor for name, tensor in self.network.tensors().items() if name not in taken}
+        if shared:
+            train_only(self.network, taken)
+        self.loss = trainer.cross_entropy(self.network)
+
+    def others(self) -> Group:
+        """All that trains beside the weights."""
+        return Group([*self.personal.values(), *self.common.values()])
+
+
+@torch.no_grad()
+def with_weights(trainer: Trainer, tensors: Tensors, weight: Callable[[str, torch.Size], Tensor]) -> Network:
+    """The ordinary network that has the plain ones of `tensors`, and `weight(name, shape)` in each layer."""
+    network = trainer.network(plain(tensors))
+    for name, stored in network.weights().items():
+        stored.copy_(weight(name, stored.shape).reshape(stored.shape))
+    return network

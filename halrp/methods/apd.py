@@ -1,0 +1,91 @@
+"""Additive parameter decomposition (Yoon et al., ICLR 2020).
+
+While σ moves, each old task's τ moves to make up for it. Every few tasks, the entries of τ that a cluster of tasks
+agrees on become one tensor g of that cluster.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from halrp.adaptation import Draft
+from halrp.additive import Additive, AdditiveSettings, gates
+from halrp.clustering import k_means
+from halrp.data import Task
+from halrp.network import Tensors
+from halrp.packing import unpack_sparse
+from halrp.settings import bounded
+from halrp.trainer import Group
+
+
+@dataclass(frozen=True)
+class APDSettings(AdditiveSettings):
+    consolidate_every: int = bounded(5, ge=0)  # tasks; 0 is never
+    clusters: int = bounded(2, ge=1)  # how many each consolidation adds
+    spread: float = bounded(0.01, ge=0)  # β: the widest range over a cluster at which an entry is shared
+
+
+def hold(old: list[tuple[Tensor, Tensor, Tensor]], l1: float, strength: float) -> Callable[[], None]:
+    """A `before_update` for l1‖τ‖₁ + (strength/2)‖θ − θ now‖², summed over the `old` (σ, gates, τ)."""
+    targets = [torch.addcmul(tau.detach(), sigma.detach(), gate) for sigma, gate, tau in old]
+
+    def add_gradients() -> None:
+        for (sigma, gate, tau), target in zip(old, targets, strict=True):
+            drift = torch.addcmul(tau, sigma, gate).sub_(target)
+            if sigma.grad is not None:
+                sigma.grad.addcmul_(drift, gate, value=strength)
+            tau.grad = drift.mul_(strength).add_(tau.sign(), alpha=l1)
+
+    return add_gradients
+
+
+def share(members: Tensor, spread: float) -> tuple[Tensor, Tensor]:
+    """Split the stacked `members` of a cluster into (g, each one's τ)."""
+    low, high = members.aminmax(dim=0)
+    agreed = (high - low <= spread) & (len(members) > 1)
+    return torch.where(agreed, (low + high) / 2, 0.0), torch.where(agreed, 0.0, members)
+
+
+class APD(Additive):
+    """Inference drops the small entries of τ and g, but learning goes on from them, so `memory` has both dense."""
+
+    Settings = APDSettings
+    settings: APDSettings
+
+    def learn(self, task: Task) -> None:
+        settings, draft = self.settings, Draft(self.trainer, task, self.shared)
+        taus = {(t, n): self.memory[f"{t}/{n}:tau"].clone().requires_grad_() for t in self.tasks for n in draft.weights}
+        old = [(draft.weights[n], gates(self.tasks[t][f"{n}:v"], tau), tau) for (t, n), tau in taus.items()]
+        new = self.fit_task(task, draft, [Group(taus.values())], hold(old, settings.l1, settings.strength))
+        for (owner, name), tau in (taus | {(task.name, name): tau for name, tau in new.items()}).items():
+            self.memory[f"{owner}/{name}:tau"] = tau.detach()
+        for name in draft.weights:
+            if settings.consolidate_every and len(self.tasks) % settings.consolidate_every == 0:
+                self.consolidate(name, settings.clusters * len(self.tasks) // settings.consolidate_every)
+            for owner, own in self.tasks.items():
+                own |= self.thresholded(f"{name}:tau", self.memory[f"{owner}/{name}:tau"])
+
+    def consolidate(self, name: str, clusters: int) -> None:
+        """Cluster the tasks anew in one layer."""
+        owners = list(self.tasks)
+        before = [int(own.get(f"{name}:cluster", -1)) for own in self.tasks.values()]
+        parts = [(self.memory[f"{t}/{name}:tau"], f"{name}:g{c}") for t, c in zip(owners, before, strict=True)]
+        points = torch.stack([tau + self.memory.get(g, 0.0) for tau, g in parts])
+        for state in (self.shared, self.memory):
+            for key in [key for key in state if key.startswith(f"{name}:g")]:
+                del state[key]
+        for cluster, members in enumerate(k_means(points.flatten(1), clusters, before)):
+            g, taus = share(points[members], self.settings.spread)
+            self.memory[f"{name}:g{cluster}"] = g
+            self.shared |= self.thresholded(f"{name}:g{cluster}", g)
+            for member, tau in zip(members, taus, strict=True):
+                self.memory[f"{owners[member]}/{name}:tau"] = tau
+                self.tasks[owners[member]][f"{name}:cluster"] = torch.tensor([cluster], dtype=torch.int32)
+
+    def weight(self, own: Tensors, name: str) -> Tensor:
+        weight = super().weight(own, name)
+        if f"{name}:cluster" in own:
+            weight += unpack_sparse(f"{name}:g{int(own[f'{name}:cluster'])}", self.shared, weight.shape)
+        return weight

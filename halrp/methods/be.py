@@ -1,0 +1,37 @@
+"""BatchEnsemble (Wen et al., ICLR 2020): each later task scales the outputs and inputs of the frozen weights."""
+
+from torch import nn
+
+from halrp.adaptation import train_only
+from halrp.data import Task
+from halrp.method import Method
+from halrp.network import Tensors, snapshot
+from halrp.perturbation import Perturbation, attach, factors_of, merge
+from halrp.trainer import Group, Trainer
+
+
+class BE(Method):
+    forgets = False
+
+    def learn(self, task: Task) -> None:
+        if not self.tasks and not self.trainer.pretrained:
+            self.shared = self.first_body(task)
+            return
+        self.shared = self.shared or self.pretrained_body()
+        self.tasks[task.name] = self.trainer.reuse(train_scales, task, self.shared)
+
+    def assemble(self, own: Tensors) -> nn.Module:
+        return self.trainer.network(merge(self.shared, own))
+
+
+def train_scales(trainer: Trainer, task: Task, base: Tensors) -> Tensors:
+    network, scales = trainer.new_network(task, base), {}
+    for name, module, _ in network.layers():
+        weight, groups = base[name], getattr(module, "groups", 1)
+        scales[name] = Perturbation(weight.new_ones(len(weight)), weight.new_ones(weight.shape[1] * groups))
+    personal = network.personal()
+    train_only(network, personal | network.weights())
+    attach(network, scales)
+    own = personal | factors_of(scales)
+    trainer.fit(task, "scales", [Group(own.values())], trainer.cross_entropy(network))
+    return snapshot(own)

@@ -1,0 +1,85 @@
+"""Multi-task learning: one body trained on all tasks at once. It is a reference, not a continual method."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate
+
+import torch
+from torch import Tensor
+
+from halrp.data import Examples, Task
+from halrp.errors import InputError
+from halrp.method import Method, decayed
+from halrp.network import Network, snapshot, split_head
+from halrp.trainer import Loss
+
+
+@dataclass(frozen=True)
+class Union(Examples):
+    """All tasks' examples, with the classes numbered through. `sources` are stored or transformed differently."""
+
+    sources: tuple[Examples, ...] = ()
+
+    def batch(self, rows: Tensor, flip: bool = False, shift: int = 0) -> tuple[Tensor, Tensor]:
+        # Each source gives a whole batch, since sorting the rows by source would need their counts on the host.
+        inputs, start = None, 0
+        for source in self.sources:
+            found, _ = source.batch((rows - start).clamp(0, len(source) - 1), flip, shift)
+            reached = (rows >= start).view(-1, *[1] * (found.dim() - 1))
+            inputs, start = found if inputs is None else torch.where(reached, found, inputs), start + len(source)
+        assert inputs is not None
+        return inputs, self.labels.index_select(0, rows)
+
+
+def union(tasks: Sequence[Task], device: torch.device) -> Union:
+    alike: dict[object, list[Examples]] = defaultdict(list)
+    for task, offset in zip(tasks, accumulate((task.n_classes for task in tasks), initial=0), strict=False):
+        train = task.train.to(device)
+        kind = (train.transform, train.inputs.shape[1:], train.inputs.dtype) if type(train) is Examples else task.name
+        alike[kind].append(replace(train, labels=train.labels + offset))
+    sources = tuple(map(_joined, alike.values()))
+    return Union(sources[0].inputs, torch.cat([source.labels for source in sources]), sources=sources)
+
+
+def _joined(sets: list[Examples]) -> Examples:
+    if len(sets) == 1:
+        return sets[0]
+    return Examples(torch.cat([s.inputs for s in sets]), torch.cat([s.labels for s in sets]), sets[0].transform)
+
+
+def own_head_loss(network: Network, widths: list[int], smoothing: float, device: torch.device) -> Loss:
+    """The mean cross-entropy when the head is all tasks' heads side by side, and an example sees only its own."""
+    owner = torch.tensor([task for task, width in enumerate(widths) for _ in range(width)], device=device)
+
+    def loss(inputs: Tensor, labels: Tensor) -> Tensor:
+        foreign = owner != owner[labels, None]
+        log_p = network(inputs).float().masked_fill(foreign, -torch.inf).log_softmax(1)
+        target = log_p.gather(1, labels[:, None])[:, 0]
+        if smoothing:
+            target = target.lerp(log_p.masked_fill(foreign, 0.0).sum(1) / (~foreign).sum(1), smoothing)
+        return -target.mean()
+
+    return loss
+
+
+class MTL(Method):
+    joint = True
+    forgets = False
+
+    def learn(self, task: Task) -> None:
+        if not self.tasks and any(each.name == task.name for each in self.stream):
+            self._train(sorted(self.stream, key=lambda each: each.name))  # the order has no part in it
+        if f"{task.name}/head.weight" not in self.memory:
+            raise InputError(f"MTL trains on all tasks at once: set its `stream` to them, with {task.name!r}, first.")
+        self.tasks[task.name] = {key: self.memory.pop(f"{task.name}/{key}") for key in ("head.weight", "head.bias")}
+
+    def _train(self, tasks: list[Task]) -> None:
+        trainer, widths = self.trainer, [task.n_classes for task in tasks]
+        everything = replace(tasks[0], n_classes=sum(widths), train=union(tasks, trainer.device), val=None)
+        network = trainer.new_network(everything)
+        loss = own_head_loss(network, widths, trainer.recipe.label_smoothing, trainer.device)
+        trainer.fit(everything, "whole", decayed(network, trainer.recipe.weight_decay), loss)
+        self.shared, heads = split_head(snapshot(network.tensors()))
+        for key, tensor in heads.items():
+            self.memory |= {f"{task.name}/{key}": rows for task, rows in zip(tasks, tensor.split(widths), strict=True)}

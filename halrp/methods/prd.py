@@ -1,0 +1,127 @@
+"""Prototype-sample relation distillation (Asadi et al., ICML 2023), as its code has it.
+
+One encoder learns every task by a supervised contrastive loss. A class is a prototype in its feature space, and the
+last task's encoder teaches the new one how the present images relate to the old prototypes.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from halrp.adaptation import statistics
+from halrp.data import Task
+from halrp.method import Method
+from halrp.network import Network, Tensors, snapshot, split_head
+from halrp.settings import Settings, bounded
+from halrp.trainer import Group
+from halrp.views import TwoViews
+
+_BASE_TEMPERATURE = 0.07  # the contrastive loss is scaled by temperature / this
+_NEVER = -1e4  # a logit whose probability is 0, and whose differences stay finite
+
+
+@dataclass(frozen=True)
+class PRDSettings(Settings):
+    temperature: float = bounded(0.1, gt=0)  # τ of the contrastive loss
+    prototype_weight: float = bounded(2.0, gt=0)  # α
+    distillation_weight: float = bounded(4.0, ge=0)  # β
+    distillation_temperature: float = bounded(1.0, gt=0)
+    projector_width: int = bounded(512, ge=1)
+    embedding_size: int = bounded(128, ge=1)
+    colour_jitter: bool = False  # for RGB images stored as uint8; flips and shifts are the recipe's
+    statistics: Literal["shared", "per_task"] = "shared"  # the running statistics that a task is scored with
+
+
+def contrastive_loss(embeddings: Tensor, labels: Tensor, temperature: float) -> Tensor:
+    z, itself = F.normalize(embeddings.float()), torch.eye(len(labels), dtype=torch.bool, device=labels.device)
+    log_p = (z @ z.T / temperature).float().masked_fill(itself, _NEVER).log_softmax(1)
+    positive = (labels[:, None] == labels) & ~itself
+    return -temperature / _BASE_TEMPERATURE * ((log_p * positive).sum(1) / positive.sum(1)).mean()
+
+
+def prototype_loss(features: Tensor, prototypes: Tensor, labels: Tensor) -> Tensor:
+    return 1 - (F.normalize(features.detach().float()) * F.normalize(prototypes).index_select(0, labels)).sum(1).mean()
+
+
+class Distillation:
+    """The sum over old tasks of KL(teacher ‖ student) among each one's classes. `prototypes` are the student's."""
+
+    def __init__(self, teacher: Network, old: list[Tensor], temperature: float) -> None:
+        self.teacher, self.temperature = teacher, temperature
+        for module in teacher.modules():  # no dropout, but the batch's statistics, as in the student
+            module.training = isinstance(module, nn.modules.batchnorm._BatchNorm)
+        self.taught = nn.utils.rnn.pad_sequence(old, batch_first=True)
+        self.prototypes, self.padding = self.taught.clone().requires_grad_(), ~self.taught.any(2)
+
+    def _relations(self, features: Tensor, prototypes: Tensor) -> Tensor:
+        logits = torch.einsum("nd,tcd->ntc", features, F.normalize(prototypes, dim=2)).float() / self.temperature
+        return logits.masked_fill(self.padding, _NEVER).log_softmax(2)
+
+    def __call__(self, inputs: Tensor, features: Tensor) -> Tensor:
+        with torch.no_grad():
+            target = self._relations(self.teacher.features(inputs), self.taught)
+        return F.kl_div(self._relations(features, self.prototypes), target, reduction="batchmean", log_target=True)
+
+
+def without_momentum(tensors: list[Tensor], momentum: float) -> Callable[[], None]:
+    """A `before_update` that takes out of each gradient what SGD's momentum is about to add to it."""
+    last = [torch.zeros_like(tensor) for tensor in tensors]
+
+    def cancel() -> None:
+        for tensor, previous in zip(tensors, last, strict=True):
+            assert tensor.grad is not None
+            present = tensor.grad.clone()
+            tensor.grad.sub_(previous, alpha=momentum)
+            previous.copy_(present)
+
+    return cancel
+
+
+class PRD(Method):
+    """A task's head is its prototypes, and `memory` is the projector."""
+
+    Settings = PRDSettings
+    settings: PRDSettings
+
+    def learn(self, task: Task) -> None:
+        trainer, settings, recipe = self.trainer, self.settings, self.trainer.recipe
+        network, projector = trainer.new_network(task, self.shared or None), self._projector()
+        new, old, distillation = network.tensors()["head.weight"], list(self.tasks.values()), None
+        if old:
+            teacher, taught = trainer.network(self.shared | old[-1]), [own["head.weight"] for own in old]
+            distillation = Distillation(teacher, taught, settings.distillation_temperature)
+
+        def loss(inputs: Tensor, labels: Tensor) -> Tensor:
+            features = network.features(inputs)
+            value = contrastive_loss(projector(features), labels, settings.temperature)
+            value = value + settings.prototype_weight * prototype_loss(features, new, labels)
+            return value + settings.distillation_weight * distillation(inputs, features) if distillation else value
+
+        prototypes = [new, distillation.prototypes] if distillation else [new]
+        groups = [Group([*network.body.parameters(), *projector.parameters()], recipe.weight_decay), Group(prototypes)]
+        plain_sgd = without_momentum(prototypes, recipe.momentum) if recipe.optimizer == "sgd" else None
+        views = replace(task, train=TwoViews.of(task.train, settings.colour_jitter))
+        trainer.fit(views, "contrast", groups, loss, before_update=plain_sgd)
+
+        for own, moved in zip(old, distillation.prototypes.detach() if distillation else (), strict=True):
+            own["head.weight"] = moved[: len(own["head.weight"])]
+        self.shared, self.memory = split_head(snapshot(network.tensors()))[0], snapshot(projector.state_dict())
+        self.tasks[task.name] = {"head.weight": new.detach()}
+        if settings.statistics == "per_task":
+            self.tasks[task.name] |= statistics(trainer, self.shared)
+
+    def _projector(self) -> nn.Module:
+        width, size = self.settings.projector_width, self.settings.embedding_size
+        hidden = [nn.Linear(self.trainer.n_features, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU()]
+        projector = nn.Sequential(*hidden, nn.Linear(width, size)).to(self.trainer.device)
+        if self.memory:
+            projector.load_state_dict(self.memory)
+        return projector
+
+    def assemble(self, own: Tensors) -> nn.Module:
+        """With unit prototypes for a head, the largest logit is the largest cosine."""
+        return self.trainer.network(self.shared | own | {"head.weight": F.normalize(own["head.weight"])})

@@ -1,0 +1,98 @@
+"""Winning subnetworks (Kang et al., ICML 2022): a task picks weights by learned scores, and trains only unused ones."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from halrp.adaptation import Draft, WeightForm, substitute, with_weights
+from halrp.data import Task
+from halrp.method import Method
+from halrp.network import Tensors, snapshot
+from halrp.packing import pack_mask, pack_sparse, unpack_mask, unpack_sparse
+from halrp.settings import Settings, bounded
+from halrp.trainer import Group
+
+
+@dataclass(frozen=True)
+class WSNSettings(Settings):
+    density: float = bounded(0.5, gt=0, le=1)  # c: the share of each layer's weights that a task uses
+
+
+def winners(scores: Tensor, density: float) -> Tensor:
+    """1 at exactly the `density` share of the entries that are largest in magnitude, and 0 elsewhere."""
+    size, count = scores.detach().abs().flatten(), max(1, round(density * scores.numel()))
+    if not size.is_cpu:
+        return torch.zeros_like(size).scatter_(0, size.topk(count, sorted=False).indices, 1.0).view_as(scores)
+    values, losers = size.numpy(), len(size) - count
+    ordered = np.partition(values, losers)  # vectorised, unlike torch's selection on the CPU
+    if surplus := np.count_nonzero(ordered[:losers] == ordered[losers]):
+        values[np.flatnonzero(values == ordered[losers])[:surplus]] = -1
+    return size.ge_(float(ordered[losers])).view_as(scores)
+
+
+class _Select(torch.autograd.Function):
+    """weight ⊙ mask, with the choice of the mask passed straight through to the scores."""
+
+    @staticmethod
+    def forward(ctx: Any, weight: Tensor, scores: Tensor, free: Tensor, density: float) -> Tensor:
+        mask = winners(scores, density)
+        ctx.save_for_backward(weight, scores, free, mask)
+        return weight * mask
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        weight, scores, free, mask = ctx.saved_tensors
+        return mask.mul_(free).mul_(grad), scores.sign().mul_(weight).mul_(grad), None, None
+
+
+class Subnetwork(WeightForm):
+    def __init__(self, scores: Tensor, used: Tensor, density: float) -> None:
+        super().__init__()
+        self.scores, self.used, self.free, self.density = nn.Parameter(scores), used, (~used).float(), density
+
+    def forward(self, weight: Tensor) -> Tensor:
+        return _Select.apply(weight, self.scores, self.free, self.density)
+
+
+class WSN(Method):
+    """`shared` has the weights that some task uses; `memory` has the others and the scores."""
+
+    Settings = WSNSettings
+    settings: WSNSettings
+    forgets = False
+
+    def learn(self, task: Task) -> None:
+        draft = Draft(self.trainer, task, self.shared)
+        forms = {name: self._resume(name, weight.detach()) for name, weight in draft.weights.items()}
+        substitute(draft.network, forms)
+        groups = [draft.others(), Group(draft.weights.values()), Group([form.scores for form in forms.values()])]
+        self.trainer.fit(task, "subnetwork", groups, draft.loss)
+        self.shared, self.tasks[task.name] = snapshot(draft.common), snapshot(draft.personal)
+        for name, form in forms.items():
+            weight, mask = draft.weights[name].detach(), winners(form.scores, form.density).bool()
+            used = form.used | mask
+            self.tasks[task.name][f"{name}:mask"] = pack_mask(mask)
+            self.shared |= pack_sparse(name, weight, used)
+            self.memory |= {f"{name}:unused": weight.masked_select(~used), f"{name}:scores": form.scores.detach()}
+
+    def _resume(self, name: str, weight: Tensor) -> Subnetwork:
+        """Put the stored values into `weight`, and return its form."""
+        if self.tasks:
+            used, scores = unpack_mask(self.shared[f"{name}:where"], weight.shape), self.memory[f"{name}:scores"]
+            weight.masked_scatter_(used, self.shared[f"{name}:values"])
+            weight.masked_scatter_(~used, self.memory[f"{name}:unused"])
+        else:
+            used, scores = torch.zeros_like(weight, dtype=torch.bool), weight  # a pretrained layer keeps its largest
+            if not self.trainer.pretrained:
+                scores = nn.init.kaiming_uniform_(torch.empty_like(weight), a=math.sqrt(5))
+        return Subnetwork(scores.clone(), used, self.settings.density)
+
+    def assemble(self, own: Tensors) -> nn.Module:
+        def weight(name: str, shape: torch.Size) -> Tensor:
+            return torch.where(unpack_mask(own[f"{name}:mask"], shape), unpack_sparse(name, self.shared, shape), 0.0)
+
+        return with_weights(self.trainer, self.shared | own, weight)
