@@ -1,6 +1,6 @@
 """A benchmark is a list of tasks over one or more sources."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -8,84 +8,140 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from halrp.errors import InputError
+from halrp.registry import find_model
 from pipeline import workspace
-from pipeline.data import published
+from pipeline.console import console
+from pipeline.data import custom, published
 from pipeline.data.source import Source
+from pipeline.data.tasks import CIFAR100, Prepared, TaskDefinition, check_task, define_task
 
 if TYPE_CHECKING:
     from pipeline.config import Config
 
-CIFAR100 = {"mean": [0.507, 0.487, 0.441], "std": [0.267, 0.256, 0.276]}
+__all__ = ["BENCHMARKS", "Benchmark", "Prepared", "TaskDefinition", "prepare"]
+
+Fields = dict[str, Any]  # of a transform
+
 MNIST = {"mean": [0.1307], "std": [0.3081]}
-
-
-@dataclass(frozen=True)
-class TaskDefinition:
-    """Output i of the task's head stands for the source's label `labels[i]`, which is called `classes[i]`."""
-
-    source: str
-    labels: list[int]
-    classes: list[str]
-    transform: dict[str, Any]  # the fields of `halrp.Transform`
-
-
-@dataclass(frozen=True)
-class Prepared:
-    sources: dict[str, Source]
-    tasks: list[TaskDefinition]  # a task's identity is its place in this list
-
-    @property
-    def shape(self) -> tuple[int, int, int]:
-        """Of a network's input."""
-        _, height, width, channels = self.sources[self.tasks[0].source].arrays["train_images"].shape
-        return self.tasks[0].transform.get("channels") or channels, height, width
+OMNIGLOT = {"mean": [0.919], "std": [0.226]}
+IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
+FIVE_DATASETS: dict[str, tuple[Callable[..., Source], Fields]] = {
+    "cifar10": (published.cifar10, {"mean": [0.491, 0.482, 0.447], "std": [0.247, 0.243, 0.262]}),
+    "mnist": (published.mnist, {"mean": [0.100], "std": [0.275], "channels": 3}),
+    "svhn": (published.svhn, {"mean": [0.438, 0.444, 0.473], "std": [0.198, 0.201, 0.197]}),
+    "fashion_mnist": (published.fashion_mnist, {"mean": [0.219], "std": [0.332], "channels": 3}),
+    "notmnist": (published.notmnist, {"mean": [0.425], "std": [0.450], "channels": 3}),
+}
 
 
 @dataclass(frozen=True)
 class Benchmark:
     model: str  # its own network
-    build: "Callable[[Config], Prepared]"
+    build: "Callable[[Config, Fields], Prepared]"  # is given what the model states about its inputs
+    tasks: int | None = None  # how many it has, if that is known without the data
 
 
-def _task(name: str, source: Source, labels: Iterable[int], transform: dict[str, Any]) -> TaskDefinition:
-    labels = [int(label) for label in labels]
-    return TaskDefinition(name, labels, [source.classes[label] for label in labels], transform)
-
-
-def _permuted(source: Source, **transform: Any) -> Prepared:
-    tasks = [_task("mnist", source, range(10), MNIST | transform | {"permutation": seed}) for seed in range(10)]
+def _permuted(source: Source, transform: Fields) -> Prepared:
+    tasks = [define_task("mnist", source, range(10), MNIST | transform | {"permutation": seed}) for seed in range(10)]
     return Prepared({"mnist": source}, tasks)
 
 
-def _pmnist_5k(config: "Config") -> Prepared:
-    return _permuted(published.mnist_5k())
+def _pmnist_5k(config: "Config", stated: Fields) -> Prepared:
+    return _permuted(published.mnist_5k(), stated)
 
 
-def _pmnist(config: "Config") -> Prepared:
-    return _permuted(published.mnist(workspace.source(config.data.root)), channels=3)
+def _pmnist(config: "Config", stated: Fields) -> Prepared:
+    return _permuted(published.mnist(workspace.source(config.data.root), published.GREY), {"channels": 3} | stated)
 
 
-def _cifar100(config: "Config", by_superclass: bool) -> Prepared:
+def _cifar100(config: "Config", stated: Fields, by_superclass: bool) -> Prepared:
     source = published.cifar100(workspace.source(config.data.root))
-    labels, superclasses = source.arrays["train_labels"], source.arrays["train_superclasses"]
-    groups = [np.unique(labels[superclasses == group]) for group in range(20)]
-    if sorted(np.concatenate(groups)) != list(range(100)) or any(len(group) != 5 for group in groups):
-        raise InputError(f"{source.inputs[0]}: 'coarse_label' must put the classes in 20 groups of 5.")
-    groups = groups if by_superclass else list(np.arange(100).reshape(10, 10))
-    return Prepared({"cifar100": source}, [_task("cifar100", source, group, CIFAR100) for group in groups])
+    groups = list(np.arange(100).reshape(10, 10))
+    if by_superclass:
+        labels, superclasses = source.arrays["train_labels"], source.arrays["train_superclasses"]
+        groups = [np.unique(labels[superclasses == group]) for group in range(20)][: config.data.tasks]
+        if len(np.unique(np.concatenate(groups))) != 5 * len(groups) or any(len(group) != 5 for group in groups):
+            raise InputError(f"{source.inputs[0]}: 'coarse_label' must put the classes in 20 groups of 5.")
+    tasks = [define_task("cifar100", source, group, CIFAR100 | stated) for group in groups]
+    return Prepared({"cifar100": source}, tasks)
+
+
+def _five_datasets(config: "Config", stated: Fields) -> Prepared:
+    root, names = workspace.source(config.data.root), list(FIVE_DATASETS)[: config.data.tasks]
+    sources = {name: FIVE_DATASETS[name][0](root) for name in names}
+    tasks = [define_task(name, sources[name], range(10), FIVE_DATASETS[name][1] | stated, name) for name in names]
+    return Prepared(sources, tasks)
+
+
+def _consecutive(key: str, source: Source, labels: list[int], tasks: int, size: int, transform: Fields) -> Prepared:
+    if len(labels) < tasks * size:
+        raise InputError(
+            f"{source.inputs[0]} has {len(labels)} classes, and {tasks} tasks need {tasks * size}. "
+            "Delete it to have it downloaded again, or set data.tasks."
+        )
+    blocks = [labels[task * size : (task + 1) * size] for task in range(tasks)]
+    return Prepared({key: source}, [define_task(key, source, block, transform) for block in blocks])
+
+
+def _omniglot(config: "Config", stated: Fields) -> Prepared:
+    source = published.omniglot(workspace.source(config.data.root))
+    labels = list(range(len(source.classes)))
+    return _consecutive("omniglot", source, labels, config.data.tasks or 100, 12, OMNIGLOT | stated)
+
+
+def _tiny_imagenet(config: "Config", stated: Fields, tasks: int) -> Prepared:
+    source = published.tiny_imagenet(workspace.source(config.data.root))
+    size, tasks = 200 // tasks, config.data.tasks or tasks
+    stanford, present = np.argsort(source.classes).tolist(), set(np.unique(source.arrays["train_labels"]))
+    labels = [label for label in stanford if label in present]
+    prepared = _consecutive("tiny-imagenet", source, labels, tasks, size, IMAGENET | stated)
+    if labels[: tasks * size] != stanford[: tasks * size]:
+        console.print(f"{source.inputs[0]} has {len(labels)} of the 200 classes: these are not the published tasks.")
+    return prepared
 
 
 BENCHMARKS = {
-    "pmnist-5k": Benchmark("mlp", _pmnist_5k),
-    "pmnist": Benchmark("lenet", _pmnist),
-    "cifar100-split": Benchmark("lenet", partial(_cifar100, by_superclass=False)),
-    "cifar100-superclass": Benchmark("lenet", partial(_cifar100, by_superclass=True)),
+    "pmnist-5k": Benchmark("mlp", _pmnist_5k, 10),
+    "pmnist": Benchmark("lenet", _pmnist, 10),
+    "cifar100-split": Benchmark("lenet", partial(_cifar100, by_superclass=False), 10),
+    "cifar100-superclass": Benchmark("lenet", partial(_cifar100, by_superclass=True), 20),
+    "five-datasets": Benchmark("alexnet", _five_datasets, 5),
+    "omniglot-rotation": Benchmark("lenet_wide", _omniglot, 100),
+    "tinyimagenet-20": Benchmark("alexnet", partial(_tiny_imagenet, tasks=20), 20),
+    "tinyimagenet-40": Benchmark("alexnet", partial(_tiny_imagenet, tasks=40), 40),
+    "custom": Benchmark("lenet", custom.build),
 }
+
+
+def _stated_by_model(config: "Config") -> Fields:
+    """The image size and normalisation that a user's model asks for, on its callable or else on the module."""
+    if not config.model or ":" not in config.model:
+        return {}
+    from halrp.inputs import stated_inputs
+
+    side = config.data.image_size or custom.DEFAULT_SIZE
+    build = find_model(config.model, (3, side, side))
+    if stated := stated_inputs(getattr(build, "func", build)):
+        return stated
+    try:
+        model = build()
+    except Exception:  # planning builds it for the data's own shape, and reports what fails there
+        return {}
+    return stated_inputs(model)
+
+
+def _check_count(config: "Config", tasks: int | None) -> None:
+    if config.data.tasks and tasks and config.data.tasks > tasks:
+        raise InputError(f"data.tasks: {config.data.tasks} is more than the {tasks} of {config.data.benchmark}.")
 
 
 def prepare(config: "Config") -> Prepared:
     """Download and decode what is missing, and list the tasks."""
-    prepared, wanted = BENCHMARKS[config.data.benchmark].build(config), config.data.tasks
-    if wanted and wanted > len(prepared.tasks):
-        raise InputError(f"data.tasks: {wanted} is more than the {len(prepared.tasks)} of {config.data.benchmark}.")
-    return replace(prepared, tasks=prepared.tasks[:wanted])
+    benchmark = BENCHMARKS[config.data.benchmark]
+    _check_count(config, benchmark.tasks)
+    prepared = benchmark.build(config, _stated_by_model(config))
+    _check_count(config, len(prepared.tasks))
+    prepared = replace(prepared, tasks=prepared.tasks[: config.data.tasks])
+    for task in prepared.tasks:
+        check_task(task, prepared.sources[task.source])
+    return prepared

@@ -1,20 +1,43 @@
 """Published files: taken from `data.root` if they are there, else downloaded and checked."""
 
+import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from halrp.errors import InputError
+
+HUB = "https://huggingface.co/datasets"
+GITHUB = "https://raw.githubusercontent.com"
+
+Check = Callable[[Path], None]  # raises ValueError for a wrong file
 
 
 @dataclass(frozen=True)
 class Published:
     path: str  # under data.root
     url: str
-    sha256: str | None
+    check: Check
 
 
-def hub_file(folder: str, repo: str, revision: str, file: str, sha256: str | None) -> Published:
-    return Published(f"{folder}/{file}", f"https://huggingface.co/datasets/{repo}/resolve/{revision}/{file}", sha256)
+def _hashed(kind: str, expected: str, prefix: Callable[[int], bytes]) -> Check:
+    def check(path: Path) -> None:
+        with path.open("rb") as file:
+            found = hashlib.file_digest(file, lambda: hashlib.new(kind, prefix(path.stat().st_size))).hexdigest()
+        if found != expected:
+            raise ValueError(f"its {kind} is {found}, not {expected}")
+
+    return check
+
+
+def sha256(expected: str) -> Check:
+    return _hashed("sha256", expected, lambda size: b"")
+
+
+def git_blob(expected: str) -> Check:
+    """The id that Git gives the file's content."""
+    return _hashed("sha1", expected, lambda size: b"blob %d\0" % size)
 
 
 def fetch(file: Published, root: Path) -> Path:
@@ -24,8 +47,12 @@ def fetch(file: Published, root: Path) -> Path:
         return path
     import pooch
 
-    try:  # pooch moves a download into place only once its hash is right
-        pooch.retrieve(file.url, file.sha256 and f"sha256:{file.sha256}", fname=path.name, path=path.parent)
+    def download(url: str, scratch: str, _: Any) -> None:
+        pooch.HTTPDownloader()(url, scratch, None)
+        file.check(Path(scratch))
+
+    try:  # pooch moves a download into place only if `download` returns
+        pooch.retrieve(file.url, None, fname=path.name, path=path.parent, downloader=download)
     except (OSError, ValueError) as error:
         raise InputError(f"Could not download {file.url}: {error}\nFetch it by hand and save it as {path}") from error
     return path

@@ -1,74 +1,92 @@
-"""Read a published data set from Parquet files in the Hugging Face image layout."""
+"""Parquet files in the Hugging Face image layout, and the published data sets that come in it."""
 
-import io
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from PIL import Image
 
 from halrp.errors import InputError
+from pipeline.data.decoding import decode_images
+from pipeline.data.download import Check
+from pipeline.data.pixels import Reading
 from pipeline.data.source import Arrays, Decoded
+
+
+@contextmanager
+def open_parquet(path: Path) -> Iterator[pq.ParquetFile]:
+    """What goes wrong while it is read becomes an error that names the file."""
+    try:
+        with pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
+            yield file
+    except InputError:
+        raise
+    except (OSError, ValueError, pa.ArrowException) as error:
+        raise InputError(f"{path}: {str(error).rstrip('.')}.") from error
+
+
+def class_names(schema: pa.Schema, column: str) -> list[str]:
+    """Those that the file declares for a column of labels, if any."""
+    try:
+        return [str(name) for name in json.loads(schema.metadata[b"huggingface"])["info"]["features"][column]["names"]]
+    except (KeyError, TypeError, ValueError):
+        return []
+
+
+def holds_images(field: pa.Field) -> bool:
+    return pa.types.is_struct(field.type) and field.type.get_field_index("bytes") >= 0
+
+
+def encoded_images(path: Path, column: str) -> Iterator[bytes]:
+    """Each row's file, read a few rows at a time."""
+    with open_parquet(path) as file:
+        for batch in file.iter_batches(64, columns=[f"{column}.bytes"], use_threads=False):
+            yield from (cell or b"" for cell in batch[0].flatten()[0].to_pylist())
+
+
+def has_rows(count: int) -> Check:
+    """For a download that has no published hash."""
+
+    def check(path: Path) -> None:
+        if (found := pq.read_metadata(path).num_rows) != count:
+            raise ValueError(f"it has {found:,} rows, not {count:,}")
+
+    return check
 
 
 @dataclass(frozen=True)
 class Layout:
-    """What the files must hold."""
+    """What a published data set's files must hold."""
 
     image: str
     label: str
     classes: int
     side: int
-    mode: str = "RGB"
-    resize: int | None = None
     superclass: str | None = None  # a column that groups the classes
 
 
-def _class_names(schema: pa.Schema, layout: Layout) -> list[str]:
-    try:
-        names = json.loads(schema.metadata[b"huggingface"])["info"]["features"][layout.label]["names"]
-    except (KeyError, TypeError, ValueError):
-        names = []
-    return names if len(names) == layout.classes else [str(label) for label in range(layout.classes)]
+def _read(path: Path, split: str, layout: Layout, reading: Reading) -> tuple[list[str], Arrays]:
+    with open_parquet(path) as file:
+        schema, numbers = file.schema_arrow, {"labels": layout.label, "superclasses": layout.superclass}
+        for column in filter(None, (layout.image, *numbers.values())):
+            if column not in schema.names:
+                raise ValueError(f"it has no column {column!r}, only {', '.join(schema.names)}")
+        if not holds_images(schema.field(layout.image)):
+            raise ValueError(f"{layout.image!r} must be a struct with each image's `bytes`")
+        arrays = {f"{split}_{key}": file.read([column])[0].to_numpy() for key, column in numbers.items() if column}
+        labels = arrays[f"{split}_labels"]
+        if labels.dtype.kind not in "iu" or not np.isin(labels, range(layout.classes)).all():
+            raise ValueError(f"{layout.label!r} must hold whole numbers from 0 to {layout.classes - 1}")
+    rows = [f"{path}, row {row}" for row in range(len(labels))]
+    arrays[f"{split}_images"] = decode_images(encoded_images(path, layout.image), rows, reading, layout.side)
+    arrays[f"{split}_labels"] = labels.astype(np.int64)
+    return class_names(schema, layout.label), arrays
 
 
-def _images(column: pa.ChunkedArray, layout: Layout) -> np.ndarray:
-    side = layout.resize or layout.side
-    images = np.empty((len(column), side, side, len(layout.mode)), np.uint8)
-    for row, cell in enumerate(column.to_pylist()):
-        try:
-            image = Image.open(io.BytesIO(cell["bytes"]))
-            if image.size != (layout.side, layout.side):
-                raise ValueError(f"it is {image.width}x{image.height}, not {layout.side}x{layout.side}")
-            pixels = image.convert(layout.mode).resize((side, side), Image.Resampling.BILINEAR)
-        except (OSError, ValueError, TypeError, KeyError) as error:
-            raise ValueError(f"the image in row {row} cannot be used: {error}") from error
-        images[row] = np.asarray(pixels).reshape(side, side, -1)
-    return images
-
-
-def _read(path: Path, split: str, layout: Layout) -> Arrays:
-    table = pq.read_table(path)
-    for column in filter(None, (layout.image, layout.label, layout.superclass)):
-        if column not in table.column_names:
-            raise ValueError(f"it has no column {column!r}, only {', '.join(table.column_names)}")
-    labels = table[layout.label].to_numpy()
-    if not np.array_equal(found := np.unique(labels), np.arange(layout.classes)):
-        raise ValueError(f"{layout.label!r} must hold each of 0 to {layout.classes - 1}, but has {len(found)} values")
-    arrays = {f"{split}_images": _images(table[layout.image], layout), f"{split}_labels": labels.astype(np.int64)}
-    if layout.superclass:
-        arrays[f"{split}_superclasses"] = table[layout.superclass].to_numpy()
-    return arrays
-
-
-def decode_parquet(train: Path, test: Path, layout: Layout) -> Decoded:
-    arrays: Arrays = {}
-    for split, path in (("train", train), ("test", test)):
-        try:
-            arrays |= _read(path, split, layout)
-        except (OSError, ValueError, pa.ArrowException) as error:
-            raise InputError(f"{path}: {error}. Delete it to have it downloaded again.") from error
-    return _class_names(pq.read_schema(train), layout), arrays
+def decode_parquet(train: Path, test: Path, layout: Layout, reading: Reading) -> Decoded:
+    (names, arrays), (_, more) = _read(train, "train", layout, reading), _read(test, "test", layout, reading)
+    return names if len(names) == layout.classes else [str(label) for label in range(layout.classes)], arrays | more

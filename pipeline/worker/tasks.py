@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from halrp.data import Examples, Task, Transform
+from halrp.data import Examples, Task
+from halrp.inputs import Resizing
 from halrp.method import Method
 from halrp.registry import find_method, find_model
 from halrp.settings import Recipe
@@ -44,12 +45,12 @@ class TaskData:
         rows = self.rows.get(split, np.empty(0, int))[:limit]
         if not len(rows):
             return None
-        stored = split if f"{split}_images" in self.arrays else "train"
+        stored = "test" if split == "test" else "train"
         outputs = np.zeros(max(self.definition.labels) + 1, np.int64)
         outputs[self.definition.labels] = range(len(self.definition.labels))
         images = torch.from_numpy(np.asarray(self.arrays[f"{stored}_images"][rows])).permute(0, 3, 1, 2)
         labels = torch.from_numpy(outputs[self.arrays[f"{stored}_labels"][rows]])
-        return Examples(images, labels, Transform(**self.definition.transform))
+        return Examples(images, labels, Resizing(**self.definition.transform))
 
     def task(self, order: tuple[int, ...], seeding: str) -> Task:
         train = self.examples("train")
