@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from halrp.data import Task as Task
     from halrp.data import Transform as Transform
     from halrp.errors import InputError as InputError
+    from halrp.learner import Learner as Learner
     from halrp.method import Method as Method
     from halrp.settings import Recipe as Recipe
     from halrp.settings import Settings as Settings
@@ -21,6 +22,7 @@ _MODULES = {
     "Examples": "data",
     "Group": "trainer",
     "InputError": "errors",
+    "Learner": "learner",
     "Method": "method",
     "Recipe": "settings",
     "Settings": "settings",

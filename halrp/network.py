@@ -23,9 +23,10 @@ class Network(nn.Module):
     def features(self, inputs: Tensor) -> Tensor:
         if inputs.dim() == 4:
             inputs = inputs.to(memory_format=self.layout)
-        features = self.body(inputs)
+        output = self.body(inputs)
+        features = getattr(output, "pooler_output", output)  # as Hugging Face's models return theirs
         if not isinstance(features, Tensor):
-            raise InputError(f"The model must return a tensor of features, not {type(features).__name__}.")
+            raise InputError(f"The model must return a tensor of features, not {type(output).__name__}.")
         return features.flatten(1)
 
     def forward(self, inputs: Tensor) -> Tensor:

@@ -51,7 +51,15 @@ class Perturbation(nn.Module):
 
 def attach(network: Network, perturbations: Mapping[str, Perturbation]) -> None:
     """Freeze the named weights of `network` and make it compute with their perturbed form."""
-    for name, module, slot in network.layers():
+    names = {id(weight): name for name, weight in network.weights().items()}
+    # Merging changes a tied weight for every module that holds it, of whatever kind, so training must too.
+    holders = [
+        (names[id(parameter)], module, slot)
+        for module in network.modules()
+        for slot, parameter in module.named_parameters(recurse=False, remove_duplicate=False)
+        if id(parameter) in names
+    ]
+    for name, module, slot in holders:
         base, is_plain_linear = getattr(module, slot).requires_grad_(False), type(module) is nn.Linear
         parametrize.register_parametrization(module, slot, perturbations[name], unsafe=True)
         if is_plain_linear:
