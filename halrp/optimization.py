@@ -1,6 +1,6 @@
 """The parts of an update: parameter groups with their penalties, the optimiser, its schedule and the batches."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,46 +22,63 @@ class Group:
     lr_scale: float = 1.0
 
 
-class Updater:
-    """A fused optimiser. The penalties go straight into the gradients, so they build no graph."""
+class _GroupState:
+    def __init__(self, group: Group, tensors: list[Tensor], recipe: Recipe, capturable: bool) -> None:
+        self.group, self.tensors, self.peak = group, tensors, recipe.lr * group.lr_scale
+        self.lr: Any = torch.full((), self.peak, device=tensors[0].device) if capturable else self.peak
+        moments = int(recipe.momentum > 0) if recipe.optimizer == "sgd" else 2
+        self.moments = [[torch.zeros_like(tensor) for _ in range(moments)] for tensor in tensors]
+        self.counts = [torch.zeros((), device=tensor.device) for tensor in tensors]
 
-    def __init__(self, groups: Iterable[Group], recipe: Recipe, device: torch.device, capturable: bool) -> None:
-        options: list[dict[str, Any]] = []
-        for group in groups:
-            if tensors := [tensor for tensor in group.tensors if tensor.requires_grad]:
-                peak = recipe.lr * group.lr_scale
-                lr = torch.tensor(peak, device=device) if capturable else peak
-                options.append({"params": tensors, "weight_decay": group.decay, "l1": group.l1, "lr": lr, "peak": peak})
-        self.tensors = [tensor for group in options for tensor in group["params"]]
-        fused = device.type in ("cpu", "cuda")
-        self.optimizer: torch.optim.Optimizer
-        if recipe.optimizer == "sgd":
-            self.optimizer = torch.optim.SGD(options, momentum=recipe.momentum, fused=fused)
-        else:
-            self.optimizer = torch.optim.Adam(
-                options,
-                betas=(recipe.momentum, 0.999),
-                decoupled_weight_decay=recipe.optimizer == "adamw",
-                fused=fused,
-                capturable=capturable,
-            )
+
+class Updater:
+    """The fused kernels behind `torch.optim`'s Adam, AdamW and SGD. Penalties go straight into the gradients.
+
+    The optimiser classes themselves would import the compiler stack, at 2 s and 150 MB for every worker.
+    """
+
+    def __init__(self, groups: Iterable[Group], recipe: Recipe, capturable: bool) -> None:
+        self.recipe = recipe
+        trained = [(group, [tensor for tensor in group.tensors if tensor.requires_grad]) for group in groups]
+        self.states = [_GroupState(group, tensors, recipe, capturable) for group, tensors in trained if tensors]
+        self.tensors = [tensor for state in self.states for tensor in state.tensors]
 
     def scale_lr(self, factor: float) -> None:
-        for group in self.optimizer.param_groups:
-            if isinstance(group["lr"], Tensor):
-                group["lr"].fill_(group["peak"] * factor)
-            else:
-                group["lr"] = group["peak"] * factor
+        for state in self.states:
+            state.lr = state.lr.fill_(state.peak * factor) if isinstance(state.lr, Tensor) else state.peak * factor
 
     def clear(self) -> None:
         for tensor in self.tensors:
             tensor.grad = None
 
     @torch.no_grad()
-    def add_l1(self) -> None:
-        for group in self.optimizer.param_groups:
-            if group["l1"] and (used := [tensor for tensor in group["params"] if tensor.grad is not None]):
-                torch._foreach_add_([tensor.grad for tensor in used], torch._foreach_sign(used), alpha=group["l1"])
+    def update(self, before_update: Callable[[], None] | None) -> None:
+        for state in self.states:
+            if state.group.l1 and (used := [tensor for tensor in state.tensors if tensor.grad is not None]):
+                gradients: list[Any] = [tensor.grad for tensor in used]
+                torch._foreach_add_(gradients, torch._foreach_sign(used), alpha=state.group.l1)
+        if before_update is not None:
+            before_update()
+        for state in self.states:
+            self._apply(state)
+
+    def _apply(self, state: _GroupState) -> None:
+        used = [index for index, tensor in enumerate(state.tensors) if tensor.grad is not None]
+        if not used:
+            return
+        tensors, counts = [state.tensors[i] for i in used], [state.counts[i] for i in used]
+        gradients: list[Any] = [tensor.grad for tensor in tensors]
+        moments = [list(moment) for moment in zip(*(state.moments[i] for i in used), strict=True)]
+        recipe = self.recipe
+        options: dict[str, Any] = {"lr": state.lr, "weight_decay": state.group.decay, "maximize": False}
+        if recipe.optimizer == "sgd":
+            options |= {"momentum": recipe.momentum, "dampening": 0.0, "nesterov": False, "is_first_step": False}
+            torch._fused_sgd_(tensors, gradients, moments[0] if moments else [], **options)
+        else:
+            torch._foreach_add_(counts, 1)
+            kernel = torch._fused_adamw_ if recipe.optimizer == "adamw" else torch._fused_adam_
+            options |= {"beta1": recipe.momentum, "beta2": 0.999, "eps": 1e-8, "amsgrad": False}
+            kernel(tensors, gradients, moments[0], moments[1], [], counts, **options)
 
 
 def lr_factor(recipe: Recipe, step: int, steps: int, examples: int) -> float:

@@ -101,8 +101,10 @@ class Trainer:
 
     def network(self, tensors: Mapping[str, Tensor]) -> Network:
         """The network in evaluation mode that has these tensors."""
-        outputs, bias = len(tensors["head.weight"]), "head.bias" in tensors
-        head = nn.Linear(self.n_features, outputs, bias, device="meta").to_empty(device=self.device)
+        # On the meta device its initialisation draws no random numbers.
+        head = nn.Linear(self.n_features, len(tensors["head.weight"]), "head.bias" in tensors, device="meta")
+        for name, parameter in list(head.named_parameters()):
+            setattr(head, name, nn.Parameter(torch.empty(parameter.shape, device=self.device)))
         network = Network(copy.deepcopy(self.template), head, self.layout).eval()
         network.load(tensors)
         return network
@@ -136,7 +138,7 @@ class Trainer:
         if len(examples) < 2:
             raise InputError(f"Task {task.name} has {len(examples)} training examples; it needs at least 2.")
         capture = recipe.cuda_graphs and self.device.type == "cuda"
-        updater = Updater(groups, recipe, self.device, capture)
+        updater = Updater(groups, recipe, capture)
 
         def step(rows: Tensor) -> Tensor:
             inputs, labels = examples.batch(rows, recipe.flip, recipe.shift)
@@ -144,11 +146,7 @@ class Trainer:
             with self.autocast():
                 value = loss(inputs, labels)
             value.backward()
-            updater.add_l1()
-            if before_update is not None:
-                with torch.no_grad():
-                    before_update()
-            updater.optimizer.step()
+            updater.update(before_update)
             return value.detach()
 
         run = captured(step) if capture else step

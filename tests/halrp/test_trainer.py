@@ -1,5 +1,6 @@
 import copy
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
@@ -22,20 +23,31 @@ from tests import toy
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
-def test_fit_equals_a_plain_loop_with_the_penalties_in_the_loss():
+@pytest.mark.parametrize(
+    ("name", "momentum", "reference"),
+    [
+        ("adam", 0.9, torch.optim.Adam),
+        ("adamw", 0.9, torch.optim.AdamW),
+        ("sgd", 0.9, partial(torch.optim.SGD, momentum=0.9)),
+        ("sgd", 0.0, torch.optim.SGD),
+    ],
+)
+def test_fit_equals_a_plain_loop_with_the_penalties_in_the_loss(name, momentum, reference):
     torch.manual_seed(0)
     inputs, labels = torch.randn(20, 5), torch.arange(20) % 3
     ours = nn.Linear(5, 3)
     plain = copy.deepcopy(ours)
-    trainer = Trainer(nn.Identity, (5,), Recipe(epochs=10, lr=0.05), device="cpu")
+    trainer = Trainer(nn.Identity, (5,), Recipe(epochs=10, lr=0.05, optimizer=name, momentum=momentum), device="cpu")
     groups = [Group([ours.weight], decay=0.1, l1=0.02), Group([ours.bias])]
     trainer.fit(Task("t", 3, Examples(inputs, labels)), "only", groups, trainer.cross_entropy(ours))
 
-    optimizer = torch.optim.Adam(plain.parameters(), lr=0.05)
+    decoupled, in_loss = (0.1, 0) if name == "adamw" else (0, 0.1)
+    groups = [{"params": plain.weight, "weight_decay": decoupled}, {"params": plain.bias, "weight_decay": 0}]
+    optimizer = reference(groups, lr=0.05)
     schedule = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.95)
     for _ in range(10):
         optimizer.zero_grad()
-        penalty = 0.1 / 2 * plain.weight.square().sum() + 0.02 * plain.weight.abs().sum()
+        penalty = in_loss / 2 * plain.weight.square().sum() + 0.02 * plain.weight.abs().sum()
         (F.cross_entropy(plain(inputs), labels) + penalty).backward()
         optimizer.step()
         schedule.step()
