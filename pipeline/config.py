@@ -37,10 +37,15 @@ def _distinct(values: list[Any]) -> list[Any]:
     return values
 
 
-def _fraction(value: float) -> float:
-    if not 0 < value <= 1:
-        hint = f" Did you mean {value / 100:g}?" if 1 < value <= 100 else ""
-        raise ValueError(f"must be above 0 and at most 1.{hint}")
+def _fraction(given: Any) -> float:
+    text = str(given).strip()
+    try:
+        value = float(text.removesuffix("%"))
+    except ValueError:
+        value = 0.0
+    if text.endswith("%") or not 0 < value <= 1:
+        hint = f" Did you mean {value / 100:g}?" if 0 < value <= 100 else ""
+        raise ValueError(f"must be a number above 0 and at most 1.{hint}")
     return value
 
 
@@ -104,12 +109,24 @@ class Data(Section):
 
         return choose("benchmark", name, BENCHMARKS)
 
+    @model_validator(mode="after")
+    def _custom_keys(self) -> "Data":
+        given = [key for key in ("path", "classes_per_task", "groups", "image_size") if getattr(self, key) is not None]
+        if self.benchmark != "custom" and given:
+            value = getattr(self, given[0])
+            raise InputError(f"{given[0]}: {value!r:.80} applies only to benchmark custom, not {self.benchmark}.")
+        if self.benchmark == "custom" and not self.path:
+            raise InputError("path: benchmark custom needs it: an image folder, Parquet or .npz.")
+        if self.classes_per_task and self.groups:
+            raise InputError("groups: set either this or classes_per_task, not both.")
+        return self
+
 
 class Sweep(Section):
     methods: Annotated[list[Text], *Several] = ["halrp", "stl"]
     orders: Any = ["A", "B", "C"]  # checked by `pipeline.data.orders`
     seeds: Annotated[list[Annotated[StrictInt, Field(ge=0, lt=2**32)]], *Several] = [0, 1]
-    fractions: Annotated[list[Annotated[float, AfterValidator(_fraction)]], *Several] = [0.25, 1.0]
+    fractions: Annotated[list[Annotated[float, BeforeValidator(_fraction)]], *Several] = [0.25, 1.0]
     seeding: Literal["task", "position"] = "task"
 
 
@@ -123,6 +140,12 @@ class Run(Section):
     cpus_per_trial: Annotated[Annotated[float, Field(gt=0)] | None, Auto] = None
     gpus_per_trial: Annotated[Annotated[float, Field(ge=0)] | None, Auto, AfterValidator(_whole_if_above_one)] = None
     max_concurrent: Annotated[Annotated[StrictInt, Field(ge=1)] | None, Auto] = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> "Run":
+        if self.gpus_per_trial is not None and self.device == ("cpu" if self.gpus_per_trial else "cuda"):
+            raise InputError(f"gpus_per_trial: {self.gpus_per_trial:g} contradicts device: {self.device}.")
+        return self
 
 
 class Config(Section):

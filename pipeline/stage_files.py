@@ -21,6 +21,7 @@ RESULTS = "results"
 def _link(folder: Path, targets: Mapping[Path, Path]) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
+    (folder / ".keep").write_text("DVC warns about an empty folder.\n")
     for name, target in targets.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).symlink_to(target.absolute())

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from halrp.errors import InputError
 from pipeline.config import Run
 from pipeline.execution.cluster import Node
 from pipeline.plan import Plan, Trial
@@ -43,10 +42,6 @@ class Queue:
         self.waiting = deque(sorted(jobs, key=lambda job: -plan.work(job.trial)))
         self.live: dict[str, tuple[Job, Request]] = {}
         self.gpu_need: dict[str, float] = {}  # by method: the largest share of a GPU's memory that was measured
-        if run.device == "cpu" and run.gpus_per_trial:
-            raise InputError(f"run.gpus_per_trial: {run.gpus_per_trial:g} contradicts run.device: cpu.")
-        if run.device == "cuda" and run.gpus_per_trial == 0:
-            raise InputError("run.gpus_per_trial: 0 contradicts run.device: cuda.")
 
     @property
     def uses_gpus(self) -> bool:

@@ -1,0 +1,188 @@
+"""`halrp run` on a real Ray and a real MLflow."""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+
+import psutil
+import pytest
+from ruamel.yaml import YAML
+
+from pipeline.store.trials import Store
+from tests.sweeps import (
+    Marks,
+    assert_one_finished_run_per_trial,
+    assert_same_results,
+    finish,
+    mlflow_runs,
+    run,
+    start,
+    table,
+    wait_for,
+)
+
+CAN_UNSHARE = shutil.which("ip") and subprocess.run(["unshare", "--net", "true"], capture_output=True).returncode == 0
+OFFLINE = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
+TRACED = ["strace", "-f", "--seccomp-bpf", "-qq", "-e", "trace=connect,bind,sendto", "-o", "trace"]
+CAN_TRACE = CAN_UNSHARE and shutil.which("strace")
+
+
+@pytest.fixture(scope="module")
+def marks(tmp_path_factory):
+    return Marks(tmp_path_factory.mktemp("marks"))
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory, marks):
+    folder = marks.project(tmp_path_factory.mktemp("unbroken"))
+    output = run(folder, *(OFFLINE + TRACED if CAN_TRACE else []), "halrp", "run")
+    (folder / "output").write_text(output)
+    return folder
+
+
+@pytest.fixture
+def project(tmp_path, marks, unbroken):
+    marks.reset()
+    return marks.project(tmp_path)
+
+
+def test_a_sweep_learns_and_reports(unbroken):
+    summary = table(unbroken / "results", "summary").set_index(["method", "fraction"])
+    assert summary["acc"].min() > 70 and (summary["n_orders"] == 2).all()
+    assert summary.loc["stl", ["bwt", "mopd"]].abs().max().max() == 0
+    assert summary.loc["stl", "increment"].tolist() == [3, 3]
+    assert re.search(r"ACC +BWT +MOPD +AOPD +increment", (unbroken / "output").read_text())
+    assert_one_finished_run_per_trial(unbroken / "mlflow.db", unbroken / "results")
+    logged = next(run.data for run in mlflow_runs(unbroken / "mlflow.db") if run.data.params["method"] == "watched")
+    assert logged.params["alpha"] == "0.9" and logged.metrics["peak_memory_bytes"] > 1e8
+    assert any(name.startswith("rank/") for name in logged.metrics)
+    assert not list((unbroken / ".store").glob("work/*")) and not (unbroken / ".store/shared/tensors").exists()
+
+
+@pytest.mark.skipif(not CAN_TRACE, reason="needs strace and the right to make a network namespace")
+def test_every_socket_is_on_loopback(unbroken):
+    addresses = set(re.findall(r'inet_(?:addr\(|pton\(AF_INET6, )"([^"]+)"', (unbroken / "trace").read_text()))
+    assert addresses and addresses <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+
+
+def test_one_more_seed_trains_only_that_seed(project, marks, unbroken):
+    shutil.copytree(unbroken / ".store", project / ".store")
+    assert "0 left to train" in run(project, "python", "-m", "pipeline.sweep") and not marks.started(0)
+    assert_same_results(project / "results", unbroken / "results")
+    more = "--set", "sweep.seeds=[0, 1]"
+    estimate = run(project, "halrp", "run", *more, "--dry-run")
+    assert (
+        estimate.count("seed=1") == 8 and "seed=0" not in estimate and re.search(r"About \d+ s .* [\d.]+ MB", estimate)
+    )
+    marks.reset()
+    assert "8 left to train" in run(project, "halrp", "run", *more)
+    assert len(marks.started(0)) == 4
+    assert_one_finished_run_per_trial(project / "mlflow.db", project / "results")
+
+
+def test_a_sweep_goes_on_after_a_kill_and_after_ctrl_c(project, marks, unbroken):
+    single = "halrp", "run", "--set", "run.max_concurrent=1"
+    marks.reset(hold=2)
+    sweep = start(project, *single)
+    wait_for(lambda: marks.started(2), sweep)
+    wait_for(lambda: re.search(r"running +\w{8} +demo: watched order=A", run(project, "halrp", "status")), sweep)
+    children = psutil.Process(sweep.pid).children(recursive=True)
+    sweep.kill()
+    sweep.wait()
+    wait_for(lambda: not any(child.is_running() and child.status() != "zombie" for child in children), seconds=90)
+
+    marks.reset(hold=3)
+    sweep = start(project, *single)
+    wait_for(lambda: marks.started(3), sweep)
+    assert (len(marks.started(1)), len(marks.started(2))) == (0, 1)
+    os.killpg(sweep.pid, signal.SIGINT)
+    output = finish(sweep, 130)
+    assert "Ctrl-C" in output and "watched order=A seed=0 fraction=0.25" in output and "Traceback" not in output
+
+    marks.reset()
+    run(project, "halrp", "run")
+    assert (len(marks.started(2)), len(marks.started(3))) == (3, 4)
+    assert_same_results(project / "results", unbroken / "results")
+    assert_one_finished_run_per_trial(project / "mlflow.db", project / "results")
+
+
+FAULTY = """
+import os, ray
+from pathlib import Path
+from halrp.methods.stl import STL
+
+class Buggy(STL):
+    def learn(self, task):
+        if self.tasks:
+            with open("bug-tries", "a") as file:
+                file.write("x")
+            raise KeyError("a typo")
+        super().learn(task)
+
+class Hungry(STL):
+    def learn(self, task):
+        if ray.get_runtime_context().get_assigned_resources()["CPU"] < 1:
+            raise MemoryError
+        super().learn(task)
+
+class Crashing(STL):
+    def learn(self, task):
+        if self.tasks and not Path("crashed").exists():
+            Path("crashed").touch()
+            os._exit(1)
+        super().learn(task)
+"""
+
+
+def test_failures_are_named_and_only_those_that_can_pass_are_retried(project):
+    (project / "faulty.py").write_text(FAULTY)
+    (project / "params.yaml").write_text("""
+        data: {tasks: 2}
+        sweep: {methods: ["faulty:Buggy", wild, "faulty:Hungry", "faulty:Crashing", stl], orders: A, seeds: 0, fractions: 0.1}
+        methods: {wild: {method: stl, optimizer: sgd, lr: 1e30}}
+        run: {cpus_per_trial: 0.5, max_concurrent: 1}
+    """)
+    output = run(project, "halrp", "run", status=1)
+    assert "2 of 5 trials did not finish" in output and not (project / "results/summary.parquet").exists()
+    assert re.search(r"faulty:Buggy order=A seed=0 fraction=0.1 \[\w+\]: KeyError: 'a typo'", output)
+    assert re.search(r"wild order=A seed=0 fraction=0.1 \[\w+\]: The loss is not finite", output)
+    assert (project / "bug-tries").read_text() == "x"
+    assert re.search(r"Retrying faulty:Hungry .* with more room", output) and "Retrying faulty:Crashing" in output
+    assert re.search(r"demo +pmnist-5k +\S+ \S+ +3 +0 +2 +0", run(project, "halrp", "status"))
+    assert sorted(run.info.status for run in mlflow_runs(project / "mlflow.db")) == ["FAILED"] * 2 + ["FINISHED"] * 3
+
+
+def test_two_sweeps_on_one_store_at_once(project, marks, unbroken):
+    marks.reset(hold=1)
+    sweeps = [start(project, "halrp", "run", "--set", "run.max_concurrent=1", "--out", out) for out in "ab"]
+    wait_for(lambda: len(marks.started(1)) == 2, sweeps[0])  # both are inside the same trial
+    marks.reset()
+    for sweep, out in zip(sweeps, "ab", strict=True):
+        finish(sweep)
+        assert_same_results(project / out, unbroken / "results")
+    assert_one_finished_run_per_trial(project / "mlflow.db", project / "a")
+
+
+@pytest.mark.skipif(not CAN_UNSHARE, reason="needs the right to mount a small disk")
+def test_a_full_disk_loses_nothing(project, unbroken):
+    script = "mkdir disk && mount -t tmpfs -o size=10m none disk && halrp run --set run.store=disk; s=$?; "
+    output = run(project, "unshare", "--mount", "sh", "-c", script + "cp -r disk .store; exit $s", status=1)
+    assert "No space left on device" in output
+    store = Store(str(project / ".store"))
+    finished = store.finished(table(unbroken / "results", "trials")["trial"])
+    assert 0 < len(finished) < 8
+    assert f"{8 - len(finished)} left to train" in run(project, "halrp", "run")
+    assert_same_results(project / "results", unbroken / "results")
+
+
+def test_tuning_stops_poor_settings_early_and_writes_a_params_file(project):
+    output = run(project, "halrp", "tune", "--method", "STL", "--space", "lr=[1e-7, 2e-3, 1e-6]")
+    assert "Round 1 of 2: 3 candidates" in output and "Round 2 of 2: 1 candidates" in output
+    tuned = YAML(typ="safe").load(project / "tuned.yaml")
+    assert tuned["methods"]["stl"] == {"lr": 2e-3} and tuned["data"] == {"tasks": 4} and "watched" in tuned["methods"]
+    store = Store(str(project / ".store"))
+    results = list(store.results({name.partition(".")[0] for name in store.files.names("results")}))
+    assert sorted(result["setup"]["recipe"]["lr"] for result in results) == [1e-7, 1e-6] + [2e-3] * 4
+    assert {value for result in results for step in result["steps"] for value in step["accuracy"]} == {None}

@@ -1,0 +1,119 @@
+"""Run small sweeps as users do, and read what they leave."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pandas as pd
+import pyarrow.parquet as pq
+
+ROOT = Path(__file__).parent.parent
+BIN = Path(sys.executable).parent
+
+# HALRP that leaves a mark, named by host and process, whenever it starts a task. It then waits while a file
+# named `hold-<task count>` lies among the marks, and so lets a test stop a sweep at a known point.
+WATCHED = """
+import os, socket, time, uuid
+from pathlib import Path
+from halrp.methods.halrp import HALRP
+
+class Watched(HALRP):
+    def learn(self, task):
+        marks, deadline = Path({marks!r}), time.monotonic() + 240
+        (marks / f"{{len(self.tasks)}} {{socket.gethostname()}} {{os.getpid()}} {{uuid.uuid4().hex}}").touch()
+        while (marks / f"hold-{{len(self.tasks)}}").exists() and time.monotonic() < deadline:
+            time.sleep(0.1)
+        super().learn(task)
+"""
+PARAMS = """
+data: {tasks: 4}
+sweep: {methods: [watched, stl], orders: [A, B], seeds: [0], fractions: [0.1, 0.25]}
+methods:
+  watched: {method: "watched:Watched", max_increment: 0.2}
+"""
+
+
+class Marks:
+    def __init__(self, folder):
+        self.folder = folder
+        folder.mkdir(parents=True, exist_ok=True)
+
+    def project(self, folder):
+        """Write a user's params file and method into `folder`."""
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "watched.py").write_text(WATCHED.format(marks=str(self.folder)))
+        (folder / "params.yaml").write_text(PARAMS)
+        return folder
+
+    def reset(self, hold=None):
+        for path in self.folder.iterdir():
+            path.unlink()
+        if hold is not None:
+            (self.folder / f"hold-{hold}").touch()
+
+    def started(self, step):
+        """(host, process id) for each time that a trial began this step."""
+        return [tuple(path.name.split()[1:3]) for path in self.folder.glob(f"{step} *")]
+
+
+def environment(**extra):
+    """A user's: without the variables by which libraries notice a test run and turn their telemetry off."""
+    hidden = ("PYTEST", "CI", "RAY_", "MLFLOW_", "DVC_", "AWS_")
+    kept = {key: value for key, value in os.environ.items() if not key.startswith(hidden)}
+    return kept | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}", "PYTHONUNBUFFERED": "1"} | extra
+
+
+def start(folder, *command, **extra):
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "start_new_session": True}
+    return subprocess.Popen(command, cwd=folder, env=environment(**extra), **options)
+
+
+def finish(process, status=0):
+    try:
+        output, _ = process.communicate(timeout=420)
+    finally:
+        process.kill()
+    assert status is None or process.returncode == status, output
+    return output
+
+
+def run(folder, *command, status=0, **extra):
+    return finish(start(folder, *command, **extra), status)
+
+
+def wait_for(condition, process=None, seconds=240):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert process is None or process.poll() is None, process.communicate()[0]
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.1)
+    return value
+
+
+def table(results, name):
+    return pq.read_table(Path(results) / f"{name}.parquet").to_pandas()
+
+
+def assert_same_results(results, expected):
+    for name in ("accuracy", "ranks"):
+        assert len(table(expected, name))
+        pd.testing.assert_frame_equal(table(results, name), table(expected, name), check_exact=True)
+
+
+def mlflow_runs(database, experiment="demo"):
+    from pipeline.tracking import ENVIRONMENT
+
+    os.environ.update(ENVIRONMENT)
+    from mlflow import MlflowClient
+
+    client = MlflowClient(f"sqlite:///{database}")
+    return client.search_runs([client.get_experiment_by_name(experiment).experiment_id])
+
+
+def assert_one_finished_run_per_trial(database, results, experiment="demo"):
+    runs, trials = mlflow_runs(database, experiment), table(results, "trials")
+    assert {run.info.status for run in runs} == {"FINISHED"}
+    found = sorted((run.data.tags["trial"], run.data.metrics["acc"]) for run in runs)
+    assert found == sorted(zip(trials["trial"], trials["acc"], strict=True))
