@@ -62,11 +62,23 @@ stages:
     deps:
       - stages/aggregate.py
       - halrp/metrics.py
+      - pipeline/protocol.py
+      - pipeline/published.csv
+      - pipeline/report
       - pipeline/results
       - results/accuracy.parquet
+      - results/ranks.parquet
+      - results/resources.parquet
+      - results/tasks.parquet
       - results/trials.parquet
     outs:
       - results/opd.parquet
       - results/summary.parquet
+      - results/report.html
+      - results/plots
     metrics:
       - results/metrics.json
+
+# Images, since the page that DVC makes of data files needs a network.
+plots:
+  - results/plots

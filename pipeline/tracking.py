@@ -1,11 +1,11 @@
 """Mirror the store into MLflow: one run per experiment and trial key, written by the driver alone."""
 
+import json
 import logging
 import os
-import re
 import threading
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,12 +13,11 @@ from typing import Any
 
 from filelock import FileLock
 
-from halrp import metrics
 from pipeline import workspace
 from pipeline.console import console, redact
 from pipeline.plan import Plan, Trial
-from pipeline.results.records import accuracy_matrix, val_acc
-from pipeline.store.trials import Record, Store
+from pipeline.results.logged import milliseconds, opd_points, step_points
+from pipeline.store.trials import Store
 
 # MLflow reads these when it is imported. They stop its telemetry and its look-ups on GitHub, and make it give up fast.
 ENVIRONMENT = {
@@ -30,10 +29,23 @@ ENVIRONMENT = {
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
 }
 RETRY_SECONDS = 10
-_STEP_METRICS = (
-    *("seconds", "train_seconds", "updates", "peak_memory_bytes", "peak_gpu_bytes"),
-    *("parameters", "stored_bytes", "increment"),
-)
+VIEW = "halrp"  # a saved view of the runs' table, whose default shows neither parameters nor metrics
+_VIEW_STATE = {
+    "selectedColumns": [
+        *(f"params.`{name}`" for name in ("method", "fraction", "order", "seed")),
+        *(f"metrics.`{name}`" for name in ("acc", "bwt", "mopd", "aopd", "increment")),
+    ],
+    "groupBy": {
+        "aggregateFunction": "average",
+        "groupByKeys": [{"mode": "param", "groupByData": name} for name in ("method", "fraction")],
+    },
+    "runsHiddenMode": "SHOW_ALL",
+}
+_EXPERIMENT_TAGS = {
+    "mlflow.experimentKind": "custom_model_development",  # else the interface opens on its pages for language models
+    f"mlflow.sharedViewState.{VIEW}": json.dumps(_VIEW_STATE),
+}
+_WHOLE_BATCH = 800  # metrics that fit in one request beside 100 parameters and 100 tags
 
 
 def tracking_uri(setting: str | None) -> str:
@@ -41,23 +53,28 @@ def tracking_uri(setting: str | None) -> str:
     return f"sqlite:///{workspace.output(uri.removeprefix('sqlite:///'))}" if uri.startswith("sqlite:///") else uri
 
 
-def _step_values(steps: list[Record]) -> Iterator[tuple[str, float | None]]:
-    """The metrics of the last of `steps`."""
-    step = steps[-1]
-    yield from ((name, step[name]) for name in _STEP_METRICS)
-    for name in ("accuracy", "val_accuracy"):
-        yield from ((f"{name}/task_{old['task']}", value) for old, value in zip(steps, step[name], strict=True))
-    matrix = accuracy_matrix(steps)
-    yield from (("acc", metrics.acc(matrix)), ("bwt", metrics.bwt(matrix)), ("val_acc", val_acc(step)))
-    for layer, (rank, _) in step["ranks"].items():
-        yield "rank/" + re.sub(r"[^\w.\-]", "_", layer)[:200], rank
+def database_file(uri: str) -> Path | None:
+    return Path(uri.removeprefix("sqlite:///")) if uri.startswith("sqlite:///") else None
+
+
+def _params(plan: Plan, trial: Trial) -> dict[str, Any]:
+    setup, tasks = plan.setups[trial.method], list(plan.orders[trial.order])
+    return setup.recipe | setup.settings | plan.labels(trial) | {"implementation": setup.method, "tasks": tasks}
 
 
 @dataclass
 class _Run:
     id: str
-    steps: int
-    status: str
+    steps: int = 0
+    status: str = "RUNNING"
+    has_error: bool = False
+    group_size: int = 0  # the trials that its OPD is of
+
+    @staticmethod
+    def of(run: Any) -> "_Run":
+        tags, values = run.data.tags, run.data.metrics
+        size = int(values.get("opd_orders", 0) * values.get("opd_seeds", 0))
+        return _Run(run.info.run_id, int(tags.get("steps", 0)), run.info.status, "error" in tags, size)
 
 
 class Mirror:
@@ -69,7 +86,7 @@ class Mirror:
         from mlflow import MlflowClient
 
         logging.getLogger("mlflow").setLevel(logging.ERROR)
-        self.store = store
+        self.store, self.created_runs = store, False
         with self._creation_lock(uri):
             self.client = MlflowClient(uri)
             self.experiment = self._open_experiment(name)
@@ -78,9 +95,8 @@ class Mirror:
     @staticmethod
     def _creation_lock(uri: str) -> AbstractContextManager[Any]:
         """Two processes that create one SQLite store at once break each other's migration."""
-        if not uri.startswith("sqlite:///"):
+        if (path := database_file(uri)) is None:
             return nullcontext()
-        path = Path(uri.removeprefix("sqlite:///"))
         path.parent.mkdir(parents=True, exist_ok=True)
         return FileLock(f"{path}.lock")
 
@@ -89,12 +105,14 @@ class Mirror:
 
         if (experiment := self.client.get_experiment_by_name(name)) is None:
             try:
-                return str(self.client.create_experiment(name))
+                return str(self.client.create_experiment(name, tags=_EXPERIMENT_TAGS))
             except MlflowException:  # another sweep may have been faster
                 if (experiment := self.client.get_experiment_by_name(name)) is None:
                     raise
         if experiment.lifecycle_stage == "deleted":  # its name stays taken
             self.client.restore_experiment(experiment.experiment_id)
+        for key in _EXPERIMENT_TAGS.keys() - experiment.tags.keys():
+            self.client.set_experiment_tag(experiment.experiment_id, key, _EXPERIMENT_TAGS[key])
         return str(experiment.experiment_id)
 
     def load(self) -> None:
@@ -105,7 +123,7 @@ class Mirror:
             page = self.client.search_runs([self.experiment], max_results=200, page_token=token)
             for run in page:
                 if key := run.data.tags.get("trial"):
-                    found[key].append(_Run(run.info.run_id, int(run.data.tags.get("steps", 0)), run.info.status))
+                    found[key].append(_Run.of(run))
             if not (token := page.token):
                 break
         self.runs = {key: min(runs, key=lambda run: run.id) for key, runs in found.items()}
@@ -127,30 +145,56 @@ class Mirror:
         if run is None:
             start = int(1000 * (steps[0]["time"] - steps[0]["seconds"])) if steps else None
             created = self.client.create_run(self.experiment, start, {"trial": trial.key}, str(trial))
-            run = self.runs[trial.key] = _Run(created.info.run_id, 0, "RUNNING")
+            run = self.runs[trial.key] = _Run(created.info.run_id)
+            self.created_runs = True
         if len(steps) > run.steps or failure:
-            setup = plan.setups[trial.method]
-            params = plan.labels(trial) | setup.recipe | setup.settings if not run.steps else {}
-            params |= {"implementation": setup.method, "tasks": list(plan.orders[trial.order])} if params else {}
-            values = [
-                Metric(name, value, int(1000 * steps[index]["time"]), index)
-                for index in range(run.steps, len(steps))
-                for name, value in _step_values(steps[: index + 1])
-                if value is not None
-            ]
-            self.client.log_batch(run.id, values, [Param(key, str(value)) for key, value in params.items()])
-            # Only now that the metrics are in: a large batch is split, and may arrive in part.
-            tags = {"steps": len(steps)} | ({"error": failure[:4000]} if failure else {})
-            self.client.log_batch(run.id, tags=[RunTag(key, str(value)) for key, value in tags.items()])
-            run.steps = len(steps)
+            values = [Metric(*point) for point in step_points(steps, run.steps)]
+            params = [] if run.steps else [Param(key, str(value)) for key, value in _params(plan, trial).items()]
+            tags = {"steps": str(len(steps))} | ({"error": redact(failure)[:4000]} if failure else {})
+            if len(values) > _WHOLE_BATCH or len(params) > 100:  # it may arrive in part, so `steps` has to wait
+                self.client.log_batch(run.id, values, params)
+                values, params = [], []
+            self.client.log_batch(run.id, values, params, [RunTag(*tag) for tag in tags.items()])
+            run.steps, run.has_error = len(steps), run.has_error or bool(failure)
+        if result and run.has_error:
+            self.client.delete_tag(run.id, "error")
         if status != run.status:
-            self.client.set_terminated(run.id, status, int(1000 * steps[-1]["time"]) if result else None)
+            self.client.set_terminated(run.id, status, milliseconds(steps[-1]) if result else None)
             run.status = status
+
+    def _write_opd(self, members: list[Trial], orders: int) -> None:
+        """Once all of a group is finished, put its OPD on each of its runs that is not part of a larger one."""
+        from mlflow.entities import Metric
+
+        runs = [run for trial in members if (run := self.runs.get(trial.key)) and run.status == "FINISHED"]
+        if len(runs) < len(members) or min(run.group_size for run in runs) >= len(members):
+            return
+        results = (self.store.result(trial.key) for trial in sorted(members, key=lambda each: (each.order, each.seed)))
+        steps = [result["steps"] for result in results if result]
+        if len(steps) < len(members):  # the runs came from another store
+            return
+        values = [Metric(*point) for point in opd_points(steps, orders)]
+        for run in runs:
+            if run.group_size <= len(members):
+                self.client.log_batch(run.id, values)
+                run.group_size = len(members)
 
     def write_all(self, plan: Plan, trials: Iterable[Trial]) -> None:
         failures = self.store.failures()
+        groups: dict[tuple[str, float], list[Trial]] = {}
         for trial in trials:
             self.write(plan, trial, failures.get(trial.key))
+            if len(plan.orders) > 1 and (run := self.runs.get(trial.key)) and run.status == "FINISHED":
+                groups[trial.method, trial.fraction] = []
+        for trial in plan.trials if groups else ():
+            if (members := groups.get((trial.method, trial.fraction))) is not None:
+                members.append(trial)
+        for members in groups.values():
+            self._write_opd(members, len(plan.orders))
+
+    def delete(self, keys: Iterable[str]) -> None:
+        for key in self.runs.keys() & keys:
+            self.client.delete_run(self.runs.pop(key).id)
 
 
 class Tracker:
@@ -196,7 +240,10 @@ class Tracker:
         self.closing.set()
         if self.thread.ident is not None:
             self.thread.join()
-        # The second pass removes the twins that an overlapping sweep made during the first.
-        self._write(self.plan.trials)
-        if not self._write(self.plan.trials, reload=True):
+        was_open = self.mirror is not None
+        done = self._write(self.plan.trials)
+        # An overlapping sweep may have made a twin of one of our runs, or deleted ours as the twin of its own.
+        if self.mirror.created_runs if self.mirror else was_open:
+            done = self._write(self.plan.trials, reload=True)
+        if not done:
             console.print("MLflow is not up to date. Once it is back, run: halrp sync")

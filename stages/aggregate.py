@@ -1,12 +1,19 @@
-"""Combine the trials into OPD, the summary and metrics.json."""
+"""Combine the trials into OPD, the summary, metrics.json, the report and the images for `dvc plots`."""
 
 from pipeline import stage_files
 from pipeline.errors import reported
+from pipeline.report.export import write_figures
+from pipeline.report.page import write_report
+from pipeline.report.study import studies
 from pipeline.results.summary import print_summary, write_summary
-from pipeline.results.tables import read_tables
+from pipeline.results.tables import PER_TRIAL, read_tables
 from pipeline.store.files import open_files
 
 if __name__ == "__main__":
     with reported():
         files = open_files(stage_files.RESULTS)
-        print_summary(write_summary(files, read_tables(files, "accuracy", "trials")))
+        tables = read_tables(files, *PER_TRIAL)
+        tables["summary"] = write_summary(files, tables)
+        print_summary(tables["summary"])
+        write_report(files, tables)
+        write_figures(files, studies(tables), "plots", "png", only=("scores", "orders", "accuracy-by-fraction"))

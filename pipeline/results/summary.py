@@ -1,5 +1,6 @@
 """Combine trials into groups: order disparity, the summary table and `metrics.json`."""
 
+import itertools
 import json
 import math
 from typing import Any
@@ -11,6 +12,7 @@ import pyarrow.compute as pc
 from halrp import metrics
 from halrp.errors import InputError
 from pipeline.console import print_table
+from pipeline.results.intervals import mean_interval, opd_intervals
 from pipeline.results.tables import GROUP, Tables, write_tables
 from pipeline.store.files import Files
 
@@ -18,12 +20,14 @@ _MEANS = (
     *("acc", "val_acc", "bwt", "increment", "parameters", "stored_bytes", "learning_parameters", "learning_bytes"),
     *("seconds", "train_seconds", "updates"),
 )
-_FIGURES = ("acc_sem", "mopd", "aopd", *_MEANS)
+WITH_INTERVALS = ("acc", "bwt", "mopd", "aopd")
+_BOUNDS = tuple(f"{name}_{end}" for name in WITH_INTERVALS for end in ("low", "high"))
 _HEADLINE = ("acc", "acc_sem", "val_acc", "bwt", "mopd", "aopd", "increment")
 _SUMMARY = pa.schema(
     GROUP
-    | dict.fromkeys((*_HEADLINE, *_FIGURES), pa.float64())
-    | {"n_orders": pa.int64(), "n_seeds": pa.int64(), "settings": pa.string(), "changed": pa.string()}
+    | dict.fromkeys((*_HEADLINE, *_BOUNDS, *_MEANS), pa.float64())
+    | {"n_orders": pa.int64(), "n_seeds": pa.int64()}
+    | {"orders": pa.list_(pa.string()), "settings": pa.string(), "changed": pa.string()}
 )
 _OPD = pa.schema(GROUP | {"task": pa.int64(), "opd": pa.float64()})
 
@@ -44,33 +48,43 @@ def _null_if_nan(value: float) -> float | None:
     return None if math.isnan(value) else float(value)
 
 
+def _grid(rows: list[dict[str, Any]]) -> tuple[list[str], list[int]]:
+    """A group's orders and seeds. OPD and the intervals need every pair of them, once."""
+    name = f"{rows[0]['method']} at fraction {rows[0]['fraction']:g}"
+    orders, seeds = (sorted({row[column] for row in rows}) for column in ("order", "seed"))
+    cells = {(row["order"], row["seed"]) for row in rows}
+    if len(cells) < len(rows) or len({row["settings"] for row in rows}) > 1:
+        raise InputError(f"{name} stands for trials with different settings or data.")
+    if missing := [cell for cell in itertools.product(orders, seeds) if cell not in cells]:
+        listed = ", ".join(f"order {order} with seed {seed}" for order, seed in missing[:5])
+        more = f" and {len(missing) - 5} more" if missing[5:] else ""
+        raise InputError(f"{name} needs every order with every seed, and lacks {listed}{more}.")
+    return orders, seeds
+
+
 def aggregate(tables: Tables) -> Tables:
     """`opd` and `summary`, from `accuracy` and `trials`."""
     final = _final_accuracies(tables["accuracy"])
     groups: dict[tuple[Any, ...], list[dict[str, Any]]] = {}
     for row in tables["trials"].to_pylist():
+        if row["trial"] not in final:
+            raise InputError(f"Trial {row['trial']} is in trials.parquet but not in accuracy.parquet.")
         groups.setdefault(tuple(row[name] for name in GROUP), []).append(row)
     summary, disparities = [], []
     for key, rows in groups.items():
         group = dict(zip(GROUP, key, strict=True))
         rows.sort(key=lambda row: (row["order"], row["seed"]))
-        grid = len({row["order"] for row in rows}), len({row["seed"] for row in rows})
-        if len(rows) != math.prod(grid) or len({row["settings"] for row in rows}) > 1:
-            raise InputError(f"The trials of {group} are not one grid of orders and seeds with the same settings.")
-        opd = metrics.opd(np.reshape([final[row["trial"]] for row in rows], (*grid, -1)))
-        columns = {name: np.array([row[name] for row in rows], float) for name in _MEANS}
+        orders, seeds = _grid(rows)
+        shape = len(orders), len(seeds)
+        accuracies = np.reshape([final[row["trial"]] for row in rows], (*shape, -1))
+        opd = metrics.opd(accuracies)
+        columns = {name: np.array([row[name] for row in rows], float).reshape(shape) for name in _MEANS}
+        intervals = mean_interval(columns["acc"]), mean_interval(columns["bwt"]), *opd_intervals(accuracies)
         figures = {name: values.mean() for name, values in columns.items()}
-        figures |= {
-            "acc_sem": metrics.standard_error(columns["acc"].reshape(grid)),
-            "mopd": opd.max(),
-            "aopd": opd.mean(),
-        }
-        about = {
-            "n_orders": grid[0],
-            "n_seeds": grid[1],
-            "settings": rows[0]["settings"],
-            "changed": rows[0]["changed"],
-        }
+        figures |= {"acc_sem": metrics.standard_error(columns["acc"]), "mopd": opd.max(), "aopd": opd.mean()}
+        figures |= dict(zip(_BOUNDS, itertools.chain(*intervals), strict=True))
+        about = {"n_orders": len(orders), "n_seeds": len(seeds), "orders": orders}
+        about |= {name: rows[0][name] for name in ("settings", "changed")}
         summary.append(group | about | {name: _null_if_nan(value) for name, value in figures.items()})
         disparities += [group | {"task": task, "opd": _null_if_nan(value)} for task, value in enumerate(opd)]
     return {"opd": pa.Table.from_pylist(disparities, _OPD), "summary": pa.Table.from_pylist(summary, _SUMMARY)}

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
+from dataclasses import asdict
 from typing import Any
 
 import pyarrow as pa
@@ -10,6 +11,7 @@ import pyarrow.parquet as pq
 from halrp import metrics
 from halrp.errors import InputError
 from pipeline.errors import SweepError
+from pipeline.hashing import digest
 from pipeline.plan import Plan, Trial
 from pipeline.results.records import accuracy_matrix, val_acc
 from pipeline.store.files import Files
@@ -34,12 +36,19 @@ COLUMNS = {
     "trials": {
         **{"acc": _REAL, "val_acc": _REAL, "bwt": _REAL, "increment": _REAL, **_SIZES, **_COSTS},
         **{"device": _TEXT, "device_name": _TEXT, "shared_gpu": pa.bool_(), "settings": _TEXT, "changed": _TEXT},
+        **{"code": _TEXT, "data": _TEXT, "sequence": _TEXT},
     },
 }
+_TASKS = pa.schema(
+    {"benchmark": _TEXT, "task": _INT, "source": _TEXT, "classes": pa.list_(_TEXT), "transform": _TEXT}
+    | {"test_count": _INT}
+)
+_SCHEMAS = {name: pa.schema(TRIAL | columns) for name, columns in COLUMNS.items()} | {"tasks": _TASKS}
+PER_TRIAL = tuple(_SCHEMAS)  # the tables that `evaluate` gives
 _TRIALS_PER_CHUNK = 500
 
 
-def _rows(steps: list[Record], settings: tuple[str, str]) -> Iterator[tuple[str, tuple[Any, ...]]]:
+def _rows(steps: list[Record], definition: tuple[str, ...]) -> Iterator[tuple[str, tuple[Any, ...]]]:
     """(table, row), with the values in the order of `COLUMNS`."""
     for index, step in enumerate(steps):
         for position, scores in enumerate(zip(step["accuracy"], step["val_accuracy"], strict=True)):
@@ -51,7 +60,8 @@ def _rows(steps: list[Record], settings: tuple[str, str]) -> Iterator[tuple[str,
     scores_and_size = metrics.acc(matrix), val_acc(last), metrics.bwt(matrix), last["increment"]
     totals = *(last[name] for name in _SIZES), *(sum(step[name] for step in steps) for name in _COSTS)
     hardware = ("+".join(sorted({step[name] for step in steps})) for name in ("device", "device_name"))
-    yield "trials", (*scores_and_size, *totals, *hardware, any(0 < step["gpu_share"] < 1 for step in steps), *settings)
+    shared_gpu = any(0 < step["gpu_share"] < 1 for step in steps)
+    yield "trials", (*scores_and_size, *totals, *hardware, shared_gpu, *definition)
 
 
 def _chunk(plan: Plan, trials: list[Trial], results: Iterator[Record | None]) -> Tables:
@@ -61,7 +71,8 @@ def _chunk(plan: Plan, trials: list[Trial], results: Iterator[Record | None]) ->
     for index, (trial, result) in enumerate(zip(trials, results, strict=False)):
         if result is None:
             raise SweepError(f"The store has no result for {trial} [{trial.key[:8]}].")
-        for name, row in _rows(result["steps"], settings[trial.method]):
+        data, sequence = digest(plan.split(trial).digests), "-".join(map(str, plan.orders[trial.order]))
+        for name, row in _rows(result["steps"], (*settings[trial.method], data, sequence)):
             rows[name].append(row)
             owners[name].append(index)
     labels = pa.Table.from_pylist([plan.labels(trial) for trial in trials], pa.schema(TRIAL))
@@ -74,19 +85,21 @@ def _chunk(plan: Plan, trials: list[Trial], results: Iterator[Record | None]) ->
     return tables
 
 
-def _settings(plan: Plan, variant: str) -> tuple[str, str]:
-    """As JSON: all that sets a group's trials apart from another sweep's, and what the user changed in the recipe."""
+def _settings(plan: Plan, variant: str) -> tuple[str, str, str]:
+    """As JSON, all settings and those that the user changed in the recipe; then a digest of code and weights."""
     setup = plan.setups[variant]
     common = {"implementation": setup.method, "pretrained": plan.model.pretrained, "n_tasks": len(plan.tasks)}
-    return json.dumps(common | setup.recipe | setup.settings, sort_keys=True), json.dumps(setup.changed, sort_keys=True)
+    settings = json.dumps(setup.recipe | setup.settings | common, sort_keys=True)
+    return settings, json.dumps(setup.changed, sort_keys=True), digest(setup.code, asdict(plan.model))
 
 
 def _tasks(plan: Plan) -> pa.Table:
     rows = [
-        {"benchmark": plan.benchmark, "task": index, "classes": task.classes, "test_count": plan.test_counts[index]}
+        {"benchmark": plan.benchmark, "task": index, "source": task.source, "classes": task.classes}
+        | {"transform": json.dumps(task.transform, sort_keys=True), "test_count": plan.test_counts[index]}
         for index, task in enumerate(plan.tasks)
     ]
-    return pa.Table.from_pylist(rows)
+    return pa.Table.from_pylist(rows, _TASKS)
 
 
 def evaluate(plan: Plan, store: Store) -> Tables:
@@ -103,13 +116,26 @@ def write_tables(files: Files, tables: Mapping[str, pa.Table]) -> None:
         files.write(f"{name}.parquet", sink.getvalue().to_pybytes(), durable=True)
 
 
+def _checked(table: pa.Table, name: str, path: str) -> pa.Table:
+    """With exactly the columns that this version writes, so that tables from anywhere can be joined."""
+    version = (table.schema.metadata or {}).get(b"halrp_format", FORMAT.encode()).decode(errors="replace")
+    if version != FORMAT:
+        raise InputError(f"{path} has format {version}, and this version of halrp reads format {FORMAT}.")
+    if (schema := _SCHEMAS.get(name)) is None:
+        return table
+    if missing := [column for column in schema.names if column not in table.column_names]:
+        raise InputError(f"{path} lacks the columns {', '.join(missing)}. Run its sweep again to write it anew.")
+    return table.select(schema.names).cast(schema)
+
+
 def read_tables(files: Files, *names: str) -> Tables:
     tables = {}
     for name in names:
+        path = f"{files.location}/{name}.parquet"
         if (data := files.read(f"{name}.parquet")) is None:
             raise InputError(f"{files.location} has no {name}.parquet.")
         try:
-            tables[name] = pq.ParquetFile(pa.BufferReader(data)).read()
-        except pa.ArrowException as error:
-            raise InputError(f"{files.location}/{name}.parquet cannot be read: {error}") from error
+            tables[name] = _checked(pq.ParquetFile(pa.BufferReader(data)).read(), name, path)
+        except (pa.ArrowException, OSError) as error:
+            raise InputError(f"{path} cannot be read: {error}") from error
     return tables

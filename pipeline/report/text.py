@@ -1,0 +1,51 @@
+"""Numbers and users' names as text that no format takes for markup."""
+
+import re
+
+_LATEX = {
+    **{character: "\\" + character for character in "&%$#_{}"},
+    **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"},
+    **{"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}", "`": r"\textasciigrave{}"},
+    **{"±": r"$\pm$", "×": r"$\times$", "−": "$-$", "–": "--"},
+}
+
+
+def printable(text: str) -> str:
+    """On one line, without control characters, which XML and TeX refuse."""
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
+def shortened(text: str, length: int = 24) -> str:
+    """Cut in the middle, since the names of variants tend to differ at the end."""
+    text = printable(text)
+    return text if len(text) <= length else f"{text[: length // 2 - 1]}…{text[-length // 2 :]}"
+
+
+def latex(text: str) -> str:
+    return "".join(_LATEX.get(character, character) for character in printable(text))
+
+
+def markdown(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|&~$!:@#])", r"\\\1", printable(text))
+
+
+def spreadsheet(text: str) -> str:
+    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
+    text = printable(text)
+    return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def file_name(text: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", text.lower())[:100].strip("-")
+
+
+def number(value: float, digits: int = 2) -> str:
+    return f"{value:z,.{digits}f}".replace("-", "−")
+
+
+def percent(fraction: float) -> str:
+    return f"{100 * fraction:.10g}%"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
