@@ -117,6 +117,7 @@ class Experiment:
 
 def run(config: Config, out: str) -> None:
     """All five steps."""
+    from pipeline.report.page import REPORT, write_report
     from pipeline.results.summary import print_summary, write_summary
     from pipeline.results.tables import evaluate, write_tables
     from pipeline.tracking import tracking_uri
@@ -131,9 +132,11 @@ def run(config: Config, out: str) -> None:
     experiment.train()
     tables = evaluate(experiment.plan, experiment.store)
     write_tables(files, tables)
-    print_summary(write_summary(files, tables))
+    tables["summary"] = write_summary(files, tables)
+    print_summary(tables["summary"])
+    write_report(files, tables)
     console.print(redact(f"Store: {experiment.store.files.location}\nMLflow: {tracking_uri(config.run.tracking_uri)}"))
-    console.print(f"Results: {files.location}")
+    console.print(f"Report: {files.location}/{REPORT}\nResults: {files.location}")
     if workspace.in_ray_job() or workspace.is_uri(files.location):
         from pipeline.fetch import fetch_command
 
