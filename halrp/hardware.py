@@ -2,6 +2,7 @@
 
 import ctypes
 import platform
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -12,6 +13,7 @@ import torch
 from halrp.errors import InputError
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
+_recycling = threading.Lock()
 
 
 def pick_device(name: str | torch.device = "auto") -> torch.device:
@@ -44,8 +46,12 @@ def fastest_precision() -> str:
 
 @contextmanager
 def recycled_memory() -> Iterator[None]:
-    """Make glibc keep freed blocks, so that a step does not fault its activations in again page by page."""
-    if platform.system() != "Linux" or not hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
+    """Make glibc keep freed blocks, so that a step does not fault its activations in again page by page.
+
+    The outermost use hands them back when it ends.
+    """
+    has_glibc = platform.system() == "Linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim")
+    if not has_glibc or not _recycling.acquire(blocking=False):
         yield
         return
     libc.mallopt(_M_MMAP_MAX, 0)
@@ -58,3 +64,4 @@ def recycled_memory() -> Iterator[None]:
         libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         libc.mallopt(_M_TRIM_THRESHOLD, 64 << 20)
         libc.malloc_trim(0)
+        _recycling.release()

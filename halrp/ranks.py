@@ -11,16 +11,20 @@ from halrp.network import Network, Tensors
 
 
 @torch.enable_grad()
-def curvature(network: Network, examples: Examples, batch_size: int) -> Tensors:
-    """Each weight's squared gradient norm, which stands for its Hessian: a mean over batches, in evaluation mode."""
+def curvature(network: Network, examples: Examples, batch_size: int, limit: int | None = None) -> Tensors:
+    """Each weight's squared gradient norm, which stands for its Hessian, in evaluation mode.
+
+    It is a mean over random batches of the examples, or of `limit` of them.
+    """
     weights, was_training = network.weights(), network.training
     totals = {name: weight.new_zeros(()) for name, weight in weights.items()}
     network.eval()
-    for inputs, labels in examples.batches(batch_size):
+    chosen = torch.randperm(len(examples), device=examples.labels.device)[:limit]
+    for inputs, labels in map(examples.batch, chosen.split(batch_size)):
         loss = F.cross_entropy(network(inputs), labels)
         gradients = torch.autograd.grad(loss, list(weights.values()), materialize_grads=True)
         for total, gradient in zip(totals.values(), gradients, strict=True):
-            total.add_(gradient.square().sum(), alpha=len(labels) / len(examples))
+            total.add_(gradient.square().sum(), alpha=len(labels) / len(chosen))
     network.train(was_training)
     return totals
 

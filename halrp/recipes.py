@@ -27,19 +27,22 @@ def recipe_names() -> list[str]:
 
 def preset(recipe: str, benchmark: str = "", model: str = "", method: "type[Method] | None" = None) -> dict[str, Any]:
     """A recipe's values for a benchmark and network; the method's own come on top of the common ones."""
-    recipe = choose("recipe", recipe, _recipes())
-    table = _recipes()[recipe]
-    scoped = table.get("on", {})
-    scopes = [table, scoped.get(benchmark, {}), scoped.get(f"{benchmark}/{model}", {})]
+    names = list(dict.fromkeys(["paper", choose("recipe", recipe, _recipes())]))
+    scopes = []
+    for table in (_recipes()[name] for name in names):
+        scoped = table.get("on", {})
+        scopes += [table, scoped.get(benchmark, {}), scoped.get(f"{benchmark}/{model}", {})]
     values = asdict(Recipe())
     for scope in scopes:
         values |= {key: value for key, value in scope.items() if key not in ("on", "methods")}
     if method is not None:
-        values |= asdict(method.Settings()) | dict(method.recipes.get(recipe, {}))
+        values |= asdict(method.Settings())
         for parent in reversed(method.__mro__):  # a subclass starts from its parent's values
             package, _, name = parent.__module__.rpartition(".")
             for scope in scopes if package == "halrp.methods" else ():
                 values |= {k: v for k, v in scope.get("methods", {}).get(name, {}).items() if k in values}
+        for name in names:
+            values |= method.recipes.get(name, {})
     return values
 
 

@@ -4,8 +4,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from halrp.errors import InputError
 from pipeline import workspace
 from pipeline.code import user_files
@@ -63,7 +61,7 @@ class Experiment:
         from pipeline.worker.trial import Inputs
 
         def wanted(arrays: Arrays) -> Arrays:
-            return {key: np.asarray(each) for key, each in arrays.items() if self.plan.test_counts or "test" not in key}
+            return {key: each for key, each in arrays.items() if self.plan.test_counts or "test" not in key}
 
         used = {task.source for task in self.plan.tasks}
         return Inputs(self.plan, {name: wanted(self.prepared.sources[name].arrays) for name in used}, wanted(self.rows))

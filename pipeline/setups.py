@@ -1,5 +1,6 @@
 """Turn the names and settings in a config into the exact values that each method trains with."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
 from functools import cache
@@ -93,6 +94,8 @@ def _method_name(key: str, name: str, own: list[str]) -> str:
 
 
 def make_setup(config: Config, name: str, method_name: str, settings: Mapping[str, Any]) -> Setup:
+    from halrp.hardware import fastest_precision  # it imports torch, which the first stages do without
+
     method, common = find_method(method_name), common_settings(config)
     declared: type = method.Settings
     if clash := set(RECIPE_FIELDS) & set(_adapters(declared)):
@@ -102,6 +105,9 @@ def make_setup(config: Config, name: str, method_name: str, settings: Mapping[st
         values = _typed(preset(config.train["recipe"], config.data.benchmark, model_name(config), method), adapters)
         # All methods of a sweep see the same split, so its share cannot be set for one of them.
         chosen = common | _typed(spell_keys(settings, set(values) - {"validation"}), adapters)
+        for given in (values, chosen):
+            if given.get("precision", "").lower() == "auto":  # this machine says nothing of a cluster's workers
+                given["precision"] = "float32" if os.environ.get("RAY_ADDRESS") else fastest_precision()
         recipe, own = resolve(method, values, chosen)
     except InputError as error:
         raise InputError(f"methods.{name}.{error}") from None

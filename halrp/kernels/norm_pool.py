@@ -20,6 +20,12 @@ def _images(rows: Tensor, like: Tensor) -> Tensor:
     return rows.view(count, height, width, channels).permute(0, 3, 1, 2)
 
 
+def _maxima(x: Tensor) -> Tensor:
+    """`max_pool2d(x, 2)` without the indices that it always computes."""
+    rows = torch.maximum(x[:, :, :-1:2], x[:, :, 1::2])
+    return torch.maximum(rows[..., :-1:2], rows[..., 1::2])
+
+
 class _NormPool(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, mean: Tensor, scale: Tensor) -> Tensor:
@@ -61,7 +67,7 @@ class NormPool(nn.BatchNorm2d):
         ):
             return F.max_pool2d(super().forward(x), 2).relu()
         if not self.training:
-            return super().forward(F.max_pool2d(x, 2)).relu_()
+            return super().forward(F.max_pool2d(x, 2) if x.requires_grad else _maxima(x)).relu_()
         with torch.no_grad():
             columns = torch.batch_norm_update_stats(_rows(x), None, None, 0.0)
             means, variances = (column.view(-1, self.num_features) for column in columns)

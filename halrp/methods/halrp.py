@@ -24,6 +24,7 @@ class HALRPSettings(Settings):
     alpha: float = bounded(0.9, gt=0, le=1)  # share of the total importance to keep
     max_rank: int = bounded(100, ge=1)
     importance: Literal["mean", "sum"] = "mean"  # of a layer's squared gradient: the official code's, or the paper's
+    importance_examples: int | None = bounded(None, ge=1)  # all of the validation data, if not given
     l1: float = bounded(1e-4, ge=0)
     lr_scale: float = bounded(1.0, gt=0)  # of the learning rate while fine-tuning
     pruning: Literal["both", "absolute", "percentile", "none"] = "both"
@@ -110,7 +111,7 @@ def decompose(
     network: Network, task: Task, base: Tensors, settings: HALRPSettings, batch_size: int
 ) -> dict[str, Perturbation]:
     """The perturbations of `base` that come nearest to the warmed-up `network`, at the selected ranks."""
-    hessian = curvature(network, task.val or task.train, batch_size)
+    hessian = curvature(network, task.val or task.train, batch_size, settings.importance_examples)
     with torch.no_grad():
         layers = {
             name: Decomposition(getattr(module, slot), base[name], getattr(module, "groups", 1))

@@ -7,7 +7,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,7 @@ from pipeline.execution import cluster
 from pipeline.execution.progress import Display
 from pipeline.execution.queue import Fault, Job, Queue
 from pipeline.execution.relay import StoreAccess, share_store
+from pipeline.execution.shipping import for_workers
 from pipeline.execution.trainable import Context, Worker
 from pipeline.plan import Trial
 from pipeline.store.trials import HEARTBEAT_SECONDS, Store
@@ -211,14 +212,17 @@ def start(inputs: Inputs, run: Run, store: Store, user_files: Mapping[Path, Path
     os.environ.update(_TUNE_ENVIRONMENT)
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)  # failures are reported here, once
     name, complete = uuid.uuid4().hex, False
-    arrays = [*inputs.rows.values(), *(array for source in inputs.sources.values() for array in source.values())]
+    private = cluster.cluster_address() is None
+    sources = {name: for_workers(arrays, private) for name, arrays in inputs.sources.items()}
+    sent = replace(inputs, sources=sources)
+    arrays = [array for each in (sent.rows, *sources.values()) for array in each.values()]
     gpus = 0 if run.device == "cpu" else torch.cuda.device_count()
     store.beat(name, {})
     try:
         with cluster.connect(user_files, sum(array.nbytes for array in arrays), gpus) as scratch:
-            probe, private = store.heartbeat_path(name), cluster.cluster_address() is None
+            probe = store.heartbeat_path(name)
             access = StoreAccess(store.files.location, probe) if private else share_store(store.files, probe)
-            context = Context(inputs, access, run.device, os.getcwd(), str(Path.home()) if private else None)
+            context = Context(sent, access, run.device, os.getcwd(), str(Path.home()) if private else None)
             trainable = tune.with_resources(tune.with_parameters(Worker, context=context), _resources)
             yield Driver(inputs, run, store, name, scratch, trainable)
         complete = True

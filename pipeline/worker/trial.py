@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 import torch
 
 from halrp.errors import InputError
-from halrp.hardware import cpu_info
+from halrp.hardware import cpu_info, recycled_memory
 from halrp.method import Method
 from halrp.registry import module_of
 from pipeline.data.source import Arrays
@@ -102,6 +102,7 @@ class TrialRun:
         if len(self.steps) == len(self.tasks):
             self._finish(keep)
 
+    @recycled_memory()
     def _step(self) -> Packed:
         method, trainer, data = self.method, self.trainer, self.tasks[len(self.steps)]
         memory.reset_peaks(trainer.device)
@@ -169,6 +170,7 @@ class TrialRun:
         self._check_equal(reloaded)
         self.store.finish(result)
 
+    @recycled_memory()
     def _check_equal(self, reloaded: Method) -> None:
         for data in self.tasks:
             examples = data.examples("train", CHECKED_EXAMPLES)

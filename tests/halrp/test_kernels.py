@@ -62,3 +62,4 @@ def test_norm_pool_equals_the_three_layers(size, channels, negative_scale, momen
             rtol=1e-4,
         )
         assert_close(ours.state_dict(), norm.state_dict())
+    assert_close(ours(x.detach()), expected, atol=1e-4, rtol=1e-4)
