@@ -39,6 +39,7 @@ _VIEW_STATE = {
         "aggregateFunction": "average",
         "groupByKeys": [{"mode": "param", "groupByData": name} for name in ("method", "fraction")],
     },
+    "columnWidths": {"tags.`mlflow.runName`": 400},
     "runsHiddenMode": "SHOW_ALL",
 }
 _EXPERIMENT_TAGS = {

@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 import webbrowser
 from collections.abc import Iterator
@@ -31,6 +32,18 @@ def _free_port(wanted: int | None) -> int:
     raise InputError(f"--port: {wanted} is taken, or not allowed.")
 
 
+def _stop(process: "subprocess.Popen[bytes]") -> None:
+    """MLflow's command serves from a child process."""
+    with suppress(psutil.Error):
+        children = psutil.Process(process.pid).children(recursive=True)
+        for child in children:
+            child.terminate()
+        for child in psutil.wait_procs(children, timeout=5)[1]:
+            child.kill()
+    process.terminate()
+    process.wait()
+
+
 @contextmanager
 def _server(uri: str, port: int) -> Iterator["subprocess.Popen[bytes]"]:
     command = [sys.executable, "-m", "mlflow", "server", "--host", HOST, "--port", str(port), "--workers", "1"]
@@ -38,19 +51,16 @@ def _server(uri: str, port: int) -> Iterator["subprocess.Popen[bytes]"]:
     settings = {
         "MLFLOW_BACKEND_STORE_URI": uri,  # not an argument, where other users could read its password
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
-        "MLFLOW_LOGGING_LEVEL": "ERROR",
     }
-    process = subprocess.Popen(command, env=os.environ | ENVIRONMENT | settings)
-    try:
-        yield process
-    finally:
-        with suppress(psutil.Error):
-            family = [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
-            for member in family:
-                with suppress(psutil.Error):
-                    member.terminate()
-            psutil.wait_procs(family, timeout=5)
-        process.wait()
+    with tempfile.TemporaryFile() as log:  # shown only if it fails: a sound server also prints tracebacks
+        process = subprocess.Popen(command, env=os.environ | ENVIRONMENT | settings, stdout=log, stderr=log)
+        try:
+            yield process
+        except ChildProcessError as error:
+            log.seek(0)
+            raise OSError(f"{error}\n{redact(log.read().decode(errors='replace'))[-1500:]}") from None
+        finally:
+            _stop(process)
 
 
 def _page(process: "subprocess.Popen[bytes]", port: int, experiment: str) -> str:
@@ -62,9 +72,10 @@ def _page(process: "subprocess.Popen[bytes]", port: int, experiment: str) -> str
             answer, page = connection.getresponse(), f"http://{HOST}:{port}/#/experiments"
             if answer.status != 200:
                 return page
-            return f"{page}/{json.load(answer)['experiment']['experiment_id']}/runs?viewStateShareKey={VIEW}"
+            identity = json.load(answer)["experiment"]["experiment_id"]
+            return f"{page}/{identity}/runs?workflowType=machine_learning&viewStateShareKey={VIEW}"
         time.sleep(0.2)
-    raise OSError("MLflow's server did not start.")
+    raise ChildProcessError("MLflow's server did not start.")
 
 
 def serve(uri: str, experiment: str, port: int | None, browser: bool) -> None:
@@ -81,4 +92,4 @@ def serve(uri: str, experiment: str, port: int | None, browser: bool) -> None:
         if browser:
             webbrowser.open(page)
         if process.wait():
-            raise OSError(f"MLflow's server stopped with status {process.returncode}.")
+            raise ChildProcessError(f"MLflow's server stopped with status {process.returncode}.")

@@ -58,6 +58,11 @@ def room_for(names: Sequence[str]) -> float:
     return 0.25 + 0.078 * max(len(shortened(name)) for name in names)
 
 
+def even_columns(count: int, most: int) -> int:
+    """For as few rows of panels as `most` allows, filled evenly."""
+    return max(2, math.ceil(count / math.ceil(count / most)))
+
+
 def panels(
     count: int,
     columns: int,

@@ -5,14 +5,16 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, StrMethodFormatter
 
 from pipeline.report import canvas
 from pipeline.report.study import Group
 from pipeline.report.tables import SCORES
-from pipeline.report.text import number, percent
+from pipeline.report.text import number, percent, shortened
 
+MAX_SHARED_LINES = 6
 _ROW = 0.24  # inches per method
 _PUBLISHED: dict[str, Any] = {"linestyle": "", "markerfacecolor": "none", "markersize": 7.5, "markeredgewidth": 1.1}
 
@@ -70,26 +72,50 @@ def size_and_time(groups: Sequence[Group]) -> Figure:
     return figure
 
 
-def by_fraction(groups: Sequence[Group], methods: Sequence[str]) -> Figure:
-    height = max(2.8, 0.3 * len(methods))
-    figure, (axes,) = canvas.panels(1, 1, height, right=canvas.room_for(methods) + 0.3, top=0.15)
-    ends = []
-    for index, method in enumerate(methods):
-        own = sorted((group for group in groups if group.method == method), key=lambda group: group.fraction)
-        fractions, style = _column(own, "fraction"), canvas.line_style(index)
-        axes.plot(fractions, _column(own, "acc"), **style)
-        axes.vlines(fractions, _column(own, "acc_low"), _column(own, "acc_high"), style["color"], lw=1, alpha=0.6)
-        axes.plot(fractions, _published(own, "acc"), **style | _PUBLISHED)
-        ends.append((method, own[-1].summary["acc"], style))
-    fractions, ticks = np.unique(_column(groups, "fraction")), list[float]()
+def _fraction_axis(axes: Axes, fractions: np.ndarray, most: int) -> None:
+    ticks: list[float] = []
     for fraction in fractions[::-1]:
-        if not ticks or np.log(ticks[-1] / fraction) > np.log(fractions[-1] / fractions[0]) / 14:
+        if not ticks or np.log(ticks[-1] / fraction) > np.log(fractions[-1] / fractions[0]) / most:
             ticks.append(fraction)
-    axes.set(xscale="log", xlabel="share of the training data (logarithmic)", ylabel="ACC (%)", xmargin=0.02)
+    axes.set_xscale("log")
     axes.set_xticks(ticks, [percent(tick) for tick in ticks])
     axes.xaxis.set_minor_locator(NullLocator())
     axes.grid()
-    canvas.name_lines(axes, ends)
+
+
+def _fraction_curve(axes: Axes, own: Sequence[Group], style: dict[str, Any], published: dict[str, Any]) -> None:
+    fractions = _column(own, "fraction")
+    axes.plot(fractions, _column(own, "acc"), **style)
+    axes.vlines(fractions, _column(own, "acc_low"), _column(own, "acc_high"), style["color"], lw=1, alpha=0.6)
+    axes.plot(fractions, _published(own, "acc"), **published | _PUBLISHED)
+
+
+def by_fraction(groups: Sequence[Group], methods: Sequence[str]) -> Figure:
+    """A few methods share one panel. Of many, each gets its own, with the others in grey."""
+    groups, fractions = sorted(groups, key=lambda group: group.fraction), np.unique(_column(groups, "fraction"))
+    curves = {method: [group for group in groups if group.method == method] for method in methods}
+    if len(methods) <= MAX_SHARED_LINES:
+        figure, (axes,) = canvas.panels(1, 1, 2.8, right=canvas.room_for(methods) + 0.3, top=0.15)
+        ends = [(name, own[-1].summary["acc"], canvas.line_style(i)) for i, (name, own) in enumerate(curves.items())]
+        for name, _, style in ends:
+            _fraction_curve(axes, curves[name], style, style)
+        axes.set(xlabel="share of the training data (logarithmic)", ylabel="ACC (%)", xmargin=0.02)
+        _fraction_axis(axes, fractions, 14)
+        canvas.name_lines(axes, ends)
+        return figure
+    columns = canvas.even_columns(len(methods), 5)
+    figure, panels = canvas.panels(len(methods), columns, 1.5, right=0.25, gap=0.3)
+    others = [np.column_stack([_column(own, "fraction"), _column(own, "acc")]) for own in curves.values()]
+    for axes, (name, own) in zip(panels, curves.items(), strict=True):
+        axes.add_collection(LineCollection(others, colors="#cfd5dc", linewidths=0.8))
+        _fraction_curve(axes, own, canvas.line_style(0), {"marker": "D", "color": canvas.COLOURS[1]})
+        _fraction_axis(axes, fractions, 4)
+        axes.set_title(shortened(name, 80 // columns))
+    limits = np.array([axes.get_ylim() for axes in panels])
+    for index, axes in enumerate(panels):
+        axes.set(ylim=(limits.min(), limits.max()), ylabel="" if index % columns else "ACC (%)")
+        axes.set_xlabel("training data" if index >= len(methods) - columns else "")
+        axes.tick_params(axis="y", labelleft=index % columns == 0, length=0)
     return figure
 
 
@@ -111,7 +137,7 @@ def _scale(axes: Axes, values: np.ndarray) -> None:
 def over_tasks(groups: Sequence[Group], methods: Sequence[str]) -> Figure:
     curves = {name: np.array([group.over_tasks[name] for group in groups]) for name in groups[0].over_tasks}
     shown = {
-        ("Model and what it keeps to learn on", "MB"): curves["learning_bytes"] / 1e6,
+        ("Full state", "MB"): curves["learning_bytes"] / 1e6,
         ("Time per task", "seconds"): curves["seconds"],
         ("Peak RAM of the worker", "MB"): curves["peak_memory_bytes"] / 1e6,
         ("Peak GPU memory", "MB"): curves["peak_gpu_bytes"] / 1e6,

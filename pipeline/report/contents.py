@@ -77,7 +77,8 @@ def _charts(groups: list[Group], methods: list[str]) -> Iterator[Chart]:
     yield Chart(
         "over-tasks",
         "Memory and time over tasks",
-        "Means over orders and seeds. A worker's RAM also holds its libraries, the data, and what earlier trials left.",
+        "Means over orders and seeds. The full state is the model and what only further learning needs. "
+        "A worker's RAM also holds its libraries, the data, and what earlier trials left.",
         partial(comparisons.over_tasks, groups, methods),
     )
 
@@ -98,10 +99,11 @@ def parts(study: Study) -> list[Part]:
         found.append(Part(fraction, [tables.scores(groups), *charts[:-2], tables.costs(groups), *charts[-2:]]))
     if len(study.fractions) > 1:
         published = " Large hollow markers are the published figures." if any(g.published for g in study.groups) else ""
+        grey = " Grey lines are the other methods." if len(methods) > comparisons.MAX_SHARED_LINES else ""
         chart = Chart(
             "accuracy-by-fraction",
             "Accuracy against data fraction",
-            f"Mean ACC, with 95% intervals over seeds.{published}",
+            f"Mean ACC, with 95% intervals over seeds.{grey}{published}",
             partial(comparisons.by_fraction, study.groups, methods),
         )
         found.append(Part(None, [chart, *tables.by_fraction(study)]))

@@ -1,6 +1,5 @@
 """Figures with a panel or a row for each method."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -48,13 +47,8 @@ def forgetting(groups: Sequence[Group]) -> Figure:
     return figure
 
 
-def _columns(count: int, most: int) -> int:
-    """As few rows as `most` allows, filled evenly."""
-    return max(2, math.ceil(count / math.ceil(count / most)))
-
-
 def matrices(groups: Sequence[Group]) -> Figure:
-    columns, count = _columns(len(groups), 5), len(groups[0].matrix)
+    columns, count = canvas.even_columns(len(groups), 5), len(groups[0].matrix)
     right = 2.6 if columns == 2 else 0.95
     figure, panels = canvas.panels(len(groups), columns, None, right=right, row_gap=0.55)
     values = np.array([group.matrix for group in groups])
@@ -76,7 +70,7 @@ def matrices(groups: Sequence[Group]) -> Figure:
 def orders(groups: Sequence[Group]) -> Figure:
     names, count = sorted({order for group in groups for order in group.final}), len(groups[0].matrix)
     marked, tasks = len(names) <= MARKED_ORDERS and count <= MARKED_TASKS, np.arange(count)
-    columns = _columns(len(groups), 3 if count <= MARKED_TASKS else 2)
+    columns = canvas.even_columns(len(groups), 3 if count <= MARKED_TASKS else 2)
     height = 2.3 if len(groups) <= 2 else 1.45
     figure, panels = canvas.panels(len(groups), columns, height, top=0.7, gap=0.55, row_gap=0.6)
     finals = [np.array(list(group.final.values())) for group in groups]
@@ -110,7 +104,7 @@ def orders(groups: Sequence[Group]) -> Figure:
 def ranks(groups: Sequence[Group]) -> Figure:
     """Of groups that have some."""
     layers = list(dict.fromkeys(layer for group in groups for layer in group.ranks["layer"]))[:MAX_LAYERS]
-    height, columns = max(0.22 * len(layers), 0.7), _columns(len(groups), 3)
+    height, columns = max(0.22 * len(layers), 0.7), canvas.even_columns(len(groups), 3)
     figure, panels = canvas.panels(len(groups), columns, height, left=canvas.room_for(layers), row_gap=0.85)
     for index, (axes, group) in enumerate(zip(panels, groups, strict=True)):
         shown = np.isin(group.ranks["layer"], layers)

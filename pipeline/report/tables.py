@@ -100,7 +100,7 @@ def costs(groups: list[Group]) -> Table:
         ("Increment", "increment", 3, 1),
         ("Parameters (M)", "parameters", 3, 1e6),
         ("Model (MB)", "stored_bytes", 1, 1e6),
-        ("To learn on (MB)", "learning_bytes", 1, 1e6),
+        ("Full state (MB)", "learning_bytes", 1, 1e6),
         ("Time (s)", "seconds", 1, 1),
         ("Training (s)", "train_seconds", 1, 1),
         ("Updates", "updates", 0, 1),
@@ -112,11 +112,15 @@ def costs(groups: list[Group]) -> Table:
     devices = sorted({device for group in groups for device in group.devices})
     caption = (
         "Means per trial, after the last task. An increment of 0.2 is 20% more parameters than one network has. "
-        f"To learn on, a method also keeps what only later tasks need. Measured on {', '.join(devices)}."
+        f"The full state adds to the model what only further learning needs. Measured on {', '.join(devices)}."
     )
     if len(devices) > 1 or any(group.shared_gpu for group in groups):
         caption += " The trials ran on unequal or shared devices, so their times do not compare exactly."
     return _table("costs", "Size, time and memory", caption, columns)
+
+
+def _suffixed(cells: list[Cell], fraction: float) -> list[Cell]:
+    return [replace(cell, values={f"{key}@{fraction}": each for key, each in cell.values.items()}) for cell in cells]
 
 
 def by_fraction(study: Study) -> Iterator[Table]:
@@ -125,10 +129,12 @@ def by_fraction(study: Study) -> Iterator[Table]:
     for start in range(0, len(fractions), MAX_FRACTION_COLUMNS):
         columns = [("Method", [_method(method) for method in study.methods])]
         for fraction in fractions[start : start + MAX_FRACTION_COLUMNS]:
-            found = {group.method: _score(group, "acc") for group in study.at(fraction)}
-            cells = _with_best([found.get(method, Cell()) for method in study.methods], "acc")
-            cells = [replace(cell, values={f"{k}@{fraction}": v for k, v in cell.values.items()}) for cell in cells]
-            columns.append((percent(fraction), cells))
+            found, label = {group.method: group for group in study.at(fraction)}, percent(fraction)
+            ours = [_score(found[name], "acc") if name in found else Cell() for name in study.methods]
+            columns.append((label, _suffixed(_with_best(ours, "acc"), fraction)))
+            if any(group.published for group in found.values()):
+                theirs = [_published(found[name], "acc") if name in found else Cell() for name in study.methods]
+                columns.append((f"Published {label}", _suffixed(theirs, fraction)))
         name = "accuracy-by-fraction" + (f"-{start // MAX_FRACTION_COLUMNS + 1}" if start else "")
         caption = "ACC in percent at each share of the training data, with 95% intervals over seeds."
         yield _table(name, "Accuracy by data fraction", caption, columns)

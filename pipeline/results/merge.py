@@ -43,7 +43,7 @@ def _check(folder: str, tables: Tables, trials: list[Row], meanings: _Meanings) 
         method, scope = f"method {row['method']!r}", (benchmark, row["model"], row["recipe"])
         meanings.claim(folder, f"model {row['model']!r}", {"pretrained": settings["pretrained"]}, scope)
         meanings.claim(folder, method, settings, scope)
-        meanings.claim(folder, method, {"the digest of its code and initial weights": row["code"]}, scope)
+        meanings.claim(folder, f"the code of {method} and its model", {"its digest": row["code"]}, scope)
         meanings.claim(folder, f"order {row['order']}", {"the sequence of tasks": row["sequence"]}, benchmark)
         split = f"the data of {benchmark!r} under seed {row['seed']} and fraction {row['fraction']:g}"
         meanings.claim(folder, split, {"its digest": row["data"]}, (row["fraction"], settings.get("validation")))
