@@ -4,24 +4,10 @@ from torch import nn
 
 from halrp.adaptation import train_only
 from halrp.data import Task
-from halrp.method import Method
+from halrp.methods.bn import BN
 from halrp.network import Tensors, snapshot
 from halrp.perturbation import Perturbation, attach, factors_of, merge
 from halrp.trainer import Group, Trainer
-
-
-class BE(Method):
-    forgets = False
-
-    def learn(self, task: Task) -> None:
-        if not self.tasks and not self.trainer.pretrained:
-            self.shared = self.first_body(task)
-            return
-        self.shared = self.shared or self.pretrained_body()
-        self.tasks[task.name] = self.trainer.reuse(train_scales, task, self.shared)
-
-    def assemble(self, own: Tensors) -> nn.Module:
-        return self.trainer.network(merge(self.shared, own))
 
 
 def train_scales(trainer: Trainer, task: Task, base: Tensors) -> Tensors:
@@ -35,3 +21,10 @@ def train_scales(trainer: Trainer, task: Task, base: Tensors) -> Tensors:
     own = personal | factors_of(scales)
     trainer.fit(task, "scales", [Group(own.values())], trainer.cross_entropy(network))
     return snapshot(own)
+
+
+class BE(BN):
+    adapt = staticmethod(train_scales)
+
+    def assemble(self, own: Tensors) -> nn.Module:
+        return self.trainer.network(merge(self.shared, own))

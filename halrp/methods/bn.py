@@ -7,20 +7,21 @@ from halrp.network import Tensors, snapshot
 from halrp.trainer import Group, Trainer
 
 
-class BN(Method):
-    forgets = False
-
-    def learn(self, task: Task) -> None:
-        if not self.tasks and not self.trainer.pretrained:
-            self.shared = self.first_body(task)
-            return
-        self.shared = self.shared or self.pretrained_body()
-        self.tasks[task.name] = self.trainer.reuse(train_norms, task, self.shared)
-
-
 def train_norms(trainer: Trainer, task: Task, base: Tensors) -> Tensors:
     network = trainer.new_network(task, base)
     own = norms_and_head(network)
     train_only(network, own)
     trainer.fit(task, "norms", [Group(own.values())], trainer.cross_entropy(network))
     return snapshot(own)
+
+
+class BN(Method):
+    forgets = False
+    adapt = staticmethod(train_norms)  # gives a later task's own tensors
+
+    def learn(self, task: Task) -> None:
+        if not self.tasks and not self.trainer.pretrained:
+            self.shared = self.first_body(task)
+            return
+        self.shared = self.shared or self.pretrained_body()
+        self.tasks[task.name] = self.trainer.reuse(self.adapt, task, self.shared)

@@ -18,7 +18,7 @@ from halrp.settings import bounded
 
 @dataclass(frozen=True)
 class EWCSettings(L2Settings):
-    strength: float = bounded(100.0, ge=0)  # λ in λ Σ F (θ − θ*)²
+    strength: float = bounded(3000.0, ge=0)  # λ in λ Σ F (θ − θ*)²
     samples: int = bounded(1000, ge=2)  # training examples that F is estimated from
 
 

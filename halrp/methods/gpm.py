@@ -48,7 +48,7 @@ class _ProjectedLinear(torch.autograd.Function):
         return grad @ weight if ctx.needs_input_grad[0] else None, grad_weight, None, None
 
 
-class _Projected(WeightForm):
+class Projected(WeightForm):
     def __init__(self, basis: Tensor) -> None:
         super().__init__()
         self.basis = basis
@@ -89,7 +89,7 @@ class GPM(Method):
         tensors = network.tensors()
         free = {name: basis for name, basis in self.memory.items() if basis.shape[1] < len(basis)}
         train_only(network, [*free, *split_head(tensors)[1]])
-        substitute(network, {name: _Projected(basis) for name, basis in free.items()})
+        substitute(network, {name: Projected(basis) for name, basis in free.items()})
 
         def project_steps() -> None:
             for name, basis in free.items():

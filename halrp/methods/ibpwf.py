@@ -35,7 +35,7 @@ class IBPWFSettings(Settings):
     threshold: float = bounded(0.5, gt=0, lt=1)  # κ: the probability from which a gate counts as on
     first_temperature: float = bounded(2 / 3, gt=0)
     last_temperature: float = bounded(2 / 3, gt=0)
-    gate_lr_scale: float = bounded(1.0, gt=0)  # of the learning rate, for the gates' logits
+    gate_lr_scale: float = bounded(20.0, gt=0)  # of the learning rate, for the gates and the strengths
     finetune_share: float = bounded(0.2, gt=0, lt=1)  # of the epochs, trained with the gates thresholded
 
 
@@ -153,8 +153,8 @@ class IBPWF(Method):
         factors = [factor for layer in layers for factor in layer.parameters()]
         groups = [
             draft.others(),
-            Group([*factors, strengths, log_c, log_d]),
-            Group([logits], 0, 0, settings.gate_lr_scale),
+            Group([*factors, log_c, log_d]),
+            Group([logits, strengths], lr_scale=settings.gate_lr_scale),
         ]
         sampled, fixed = (
             replace(recipe, epochs=recipe.epochs * s) for s in (1 - settings.finetune_share, settings.finetune_share)

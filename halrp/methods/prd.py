@@ -95,16 +95,20 @@ class PRD(Method):
             teacher, taught = trainer.network(self.shared | old[-1]), [own["head.weight"] for own in old]
             distillation = Distillation(teacher, taught, settings.distillation_temperature)
 
+        dropout = any(isinstance(module, nn.modules.dropout._DropoutNd) for module in network.modules())
+        # Views that cannot differ go through the encoder once, which halves the step and leaves the loss the same.
+        copies = 1 if recipe.flip or recipe.shift or settings.colour_jitter or dropout else 2
+
         def loss(inputs: Tensor, labels: Tensor) -> Tensor:
             features = network.features(inputs)
-            value = contrastive_loss(projector(features), labels, settings.temperature)
+            value = contrastive_loss(projector(features).repeat(copies, 1), labels.repeat(copies), settings.temperature)
             value = value + settings.prototype_weight * prototype_loss(features, new, labels)
             return value + settings.distillation_weight * distillation(inputs, features) if distillation else value
 
         prototypes = [new, distillation.prototypes] if distillation else [new]
         groups = [Group([*network.body.parameters(), *projector.parameters()], recipe.weight_decay), Group(prototypes)]
         plain_sgd = without_momentum(prototypes, recipe.momentum) if recipe.optimizer == "sgd" else None
-        views = replace(task, train=TwoViews.of(task.train, settings.colour_jitter))
+        views = replace(task, train=TwoViews.of(task.train, settings.colour_jitter)) if copies == 1 else task
         trainer.fit(views, "contrast", groups, loss, before_update=plain_sgd)
 
         for own, moved in zip(old, distillation.prototypes.detach() if distillation else (), strict=True):
