@@ -7,7 +7,7 @@ from dataclasses import asdict
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, get_type_hints
 
 import torch
 from torch import Tensor, nn
@@ -24,6 +24,7 @@ from halrp.network import Tensors, snapshot
 from halrp.recipes import preset, resolve
 from halrp.registry import canonical, find_method, find_model
 from halrp.saving import Description, Label, TaskInfo
+from halrp.settings import Recipe
 from halrp.trainer import Trainer
 
 Model = nn.Module | Callable[..., nn.Module] | str
@@ -37,13 +38,14 @@ def _name(kind: str, thing: Any) -> str:
     return module if package == "halrp.methods" else f"{thing.__module__}:{thing.__qualname__}"
 
 
-def _check_types(values: Mapping[str, Any], chosen: Mapping[str, Any]) -> None:
+def _check_types(method: type[Method], chosen: Mapping[str, Any]) -> None:
+    types = get_type_hints(Recipe) | get_type_hints(method.Settings)
     for key, value in chosen.items():
         if key == "validation":
             raise InputError("validation: a Learner trains on all the examples that it is given, and holds none out.")
-        if isinstance(values.get(key), bool) and not isinstance(value, bool):
+        if types.get(key) is bool and not isinstance(value, bool):
             raise InputError(f"{key}: {value!r} must be true or false.")
-        if key in ("batch_size", "shift", "max_rank") and not isinstance(value, int):
+        if types.get(key) is int and not isinstance(value, int):
             raise InputError(f"{key}: {value!r} must be a whole number.")
 
 
@@ -86,7 +88,7 @@ class Learner:
         self._latest: dict[str, Classifier] = {}  # the one that was used last
 
     def _configure(self, values: Mapping[str, Any], chosen: Mapping[str, Any]) -> None:
-        _check_types(values, chosen)
+        _check_types(self._kind, chosen)
         self.recipe, self.settings = resolve(self._kind, values, chosen)
 
     def _factory(self, shape: tuple[int, ...]) -> Callable[[], nn.Module]:
@@ -115,8 +117,11 @@ class Learner:
         if isinstance(self._model, nn.Module):
             return stated_inputs(self._model)
         build = self._factory(shape)
+        stated = stated_inputs(getattr(build, "func", build))
+        if "size" in stated:
+            build = self._factory((stated.get("channels", shape[0]), stated["size"], stated["size"]))
         with torch.random.fork_rng([]):
-            return stated_inputs(getattr(build, "func", build)) or stated_inputs(build())
+            return stated | stated_inputs(build())
 
     def learn(self, name: str, data: Any, labels: Any = None, *, transform: Transform | None = None) -> None:
         """Learn a task from inputs with `labels`, or from a Dataset of (input, label). Labels are ints or names.

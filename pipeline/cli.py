@@ -2,10 +2,24 @@
 
 import click
 
-from pipeline.commands import sweeps
+from pipeline.commands import models, results, sweeps
 
 
-@click.group(commands=[sweeps.run, sweeps.tune, sweeps.status, sweeps.sync, sweeps.fetch])
+@click.group(
+    commands=[
+        sweeps.run,
+        sweeps.tune,
+        sweeps.status,
+        sweeps.sync,
+        sweeps.fetch,
+        results.report,
+        results.ui,
+        results.store,
+        models.predict,
+        models.export,
+        models.learn,
+    ]
+)
 @click.version_option(package_name="halrp")
 def main() -> None:
     """Order-robust continual learning: run, compare and use HALRP and its rivals."""

@@ -114,20 +114,19 @@ BENCHMARKS = {
 
 
 def _stated_by_model(config: "Config") -> Fields:
-    """The image size and normalisation that a user's model asks for, on its callable or else on the module."""
+    """The image size and normalisation that a user's model asks for, on its callable or on the module."""
     if not config.model or ":" not in config.model:
         return {}
     from halrp.inputs import stated_inputs
 
-    side = config.data.image_size or custom.DEFAULT_SIZE
-    build = find_model(config.model, (3, side, side))
-    if stated := stated_inputs(getattr(build, "func", build)):
-        return stated
+    build = find_model(config.model, ())
+    stated = stated_inputs(getattr(build, "func", build))
+    side = config.data.image_size or stated.get("size", custom.DEFAULT_SIZE)
     try:
-        model = build()
+        model = find_model(config.model, (3, side, side))()
     except Exception:  # planning builds it for the data's own shape, and reports what fails there
-        return {}
-    return stated_inputs(model)
+        return stated
+    return stated | stated_inputs(model)
 
 
 def _check_count(config: "Config", tasks: int | None) -> None:

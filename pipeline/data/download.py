@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from halrp.errors import InputError
+from pipeline.console import console
 
 HUB = "https://huggingface.co/datasets"
 GITHUB = "https://raw.githubusercontent.com"
@@ -46,6 +47,9 @@ def fetch(file: Published, root: Path) -> Path:
     if path.exists():
         return path
     import pooch
+
+    pooch.get_logger().setLevel("WARNING")  # or it advises on a hash that it was not given
+    console.print(f"Downloading {file.url}")
 
     def download(url: str, scratch: str, _: Any) -> None:
         pooch.HTTPDownloader()(url, scratch, None)

@@ -9,7 +9,7 @@ from halrp.errors import InputError
 from pipeline.console import console
 from pipeline.data.decoding import allocate, decode_images
 from pipeline.data.folder_reader import list_folder
-from pipeline.data.listing import Listing
+from pipeline.data.listing import Listing, as_text
 from pipeline.data.npz_reader import list_npz
 from pipeline.data.parquet_reader import has_images, list_parquet
 from pipeline.data.pixels import Reading
@@ -68,7 +68,7 @@ def decode_own(path: Path, reading: Reading) -> Decoded:
     np.maximum.at(latest, copies, sides)
     kept = sides == latest[copies]
     if len(dropped := np.flatnonzero(~kept)):
-        example = ascii(listing.names[dropped[0]])
+        example = as_text(listing.names[dropped[0]])
         console.print(f"Left out {len(dropped)} copies of test or validation images, such as {example}")
     order = np.lexsort((copies, labels))
     train, test = (order[(kept & side)[order]] for side in (sides != TEST, sides == TEST))

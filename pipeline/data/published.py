@@ -1,12 +1,15 @@
 """The public data sets: where each comes from, and how it is read."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from importlib.resources import files
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from halrp.errors import InputError
 from pipeline.data import download
 from pipeline.data.download import Check, Published, fetch, git_blob, sha256
 from pipeline.data.notmnist import decode_notmnist
@@ -18,6 +21,13 @@ from pipeline.data.source import Arrays, Decoded, Source, cached
 COLOUR = Reading(32, 32)
 GREY = Reading(32, 32, "L")
 PADDED = Reading(28, 28, "L", pad=2)
+
+
+def _read(decode: Callable[..., Decoded], paths: list[Path], *options: Any, reading: Reading | None = None) -> Source:
+    try:
+        return cached(decode, paths, *options, reading=reading)
+    except InputError as error:
+        raise InputError(f"{error}\nDelete the file to have it downloaded again.") from error
 
 
 def _hub(root: Path, repo: str, revision: str, checks: dict[str, Check]) -> list[Path]:
@@ -36,7 +46,7 @@ def mnist(root: Path, reading: Reading = PADDED) -> Source:
         sha256("d49fcf556ce25b002b302e318ce4a11098bbfe5d4499c3f35d7c72297c52374b"),
     )
     paths = _hub(root, "ylecun/mnist", "77f3279092a1c1579b2250db8eafed0ad422088c", shards)
-    return cached(decode_parquet, paths, Layout("image", "label", classes=10, side=28), reading=reading)
+    return _read(decode_parquet, paths, Layout("image", "label", classes=10, side=28), reading=reading)
 
 
 def fashion_mnist(root: Path) -> Source:
@@ -46,7 +56,7 @@ def fashion_mnist(root: Path) -> Source:
         sha256("fb36d8b5b74a491bce99357dcee62a32d347a356ea2a35d1c9057e7a7435ca5a"),
     )
     paths = _hub(root, "zalando-datasets/fashion_mnist", "531be5e2ccc9dba0c201ad3ae567a4f3d16ecdd2", shards)
-    return cached(decode_parquet, paths, Layout("image", "label", classes=10, side=28), reading=PADDED)
+    return _read(decode_parquet, paths, Layout("image", "label", classes=10, side=28), reading=PADDED)
 
 
 def cifar10(root: Path) -> Source:
@@ -56,7 +66,7 @@ def cifar10(root: Path) -> Source:
         sha256("841389e6f2d64f28bf17310e430aebac20ec3ba611a3c5e231dc93c645ce84de"),
     )
     paths = _hub(root, "uoft-cs/cifar10", "0b2714987fa478483af9968de7c934580d0bb9a2", shards)
-    return cached(decode_parquet, paths, Layout("img", "label", classes=10, side=32), reading=COLOUR)
+    return _read(decode_parquet, paths, Layout("img", "label", classes=10, side=32), reading=COLOUR)
 
 
 def cifar100(root: Path) -> Source:
@@ -74,7 +84,7 @@ def cifar100(root: Path) -> Source:
 def svhn(root: Path) -> Source:
     shards = _shards("cropped_digits", has_rows(73_257), has_rows(26_032))
     paths = _hub(root, "ufldl-stanford/svhn", "f9e1717d73324ebbc1ece84267ccd80d0aca0690", shards)
-    return cached(decode_parquet, paths, Layout("image", "label", classes=10, side=32), reading=COLOUR)
+    return _read(decode_parquet, paths, Layout("image", "label", classes=10, side=32), reading=COLOUR)
 
 
 def tiny_imagenet(root: Path) -> Source:
@@ -86,7 +96,7 @@ def tiny_imagenet(root: Path) -> Source:
         "data/valid-00000-of-00001-70d52db3c749a935.parquet": valid,
     }
     paths = _hub(root, "zh-plus/tiny-imagenet", "5a77092c28e51558c5586e9c5eb71a7e17a5e43f", shards)
-    source = cached(decode_parquet, paths, Layout("image", "label", classes=200, side=64), reading=Reading(64, 64))
+    source = _read(decode_parquet, paths, Layout("image", "label", classes=200, side=64), reading=Reading(64, 64))
     table = files("pipeline.data").joinpath("tinyimagenet.csv").read_text(encoding="utf-8")
     return replace(source, classes=[line.split(",")[1] for line in table.splitlines()[1:]])
 
@@ -98,13 +108,13 @@ def omniglot(root: Path) -> Source:
         "images_evaluation.zip": sha256("1f61a8f3366785b057fc117d9228e78a16e3d976c8953b2a10fcc74cf0609cee"),
     }
     paths = [fetch(Published(f"omniglot/{name}", f"{url}/{name}", check), root) for name, check in checks.items()]
-    return cached(decode_omniglot, paths, reading=GREY)
+    return _read(decode_omniglot, paths, reading=GREY)
 
 
 def notmnist(root: Path) -> Source:
     url = f"{download.GITHUB}/nkundiushuti/notmnist_convert/669f614cd2bb2fca61bb4683b03f44294a126bb4/notmnist.zip"
     path = fetch(Published("notmnist/notmnist.zip", url, git_blob("7ee09830b8e387acc5bc730276f14650b1e08437")), root)
-    return replace(cached(decode_notmnist, [path]), reading=replace(GREY, resample="lanczos"))  # as it was made
+    return replace(_read(decode_notmnist, [path]), reading=replace(GREY, resample="lanczos"))  # as it was made
 
 
 def _decode_mnist_5k(path: Path, reading: Reading) -> Decoded:

@@ -58,11 +58,6 @@ def write_hub(folder, shape, classes=10, count=2, columns=("image", "label"), **
         write_parquet(path, pictures(labels, shape, seed), labels, columns, **more)
 
 
-def write_cifar100(root, classes=100, count=2):
-    coarse = [label % (classes // 5) for label in range(classes)] * count
-    write_hub(f"{root}/cifar100/cifar100", (32, 32, 3), classes, count, ("img", "fine_label"), coarse_label=coarse)
-
-
 def write_zip(path, members):
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:

@@ -206,8 +206,10 @@ class OnClass(nn.Flatten):
 
 def on_module():
     model = nn.Flatten()
-    model.image_size, model.image_mean, model.image_std = 12, (0.1, 0.2, 0.3), 0.5
+    model.image_mean, model.image_std = (0.1, 0.2, 0.3), 0.5
     return model
+
+on_module.image_size = 12
 """
 
 
