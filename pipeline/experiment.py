@@ -115,6 +115,7 @@ class Experiment:
 
 def run(config: Config, out: str) -> None:
     """All five steps."""
+    from pipeline.report.contents import sections
     from pipeline.report.page import REPORT, write_report
     from pipeline.results.summary import print_summary, write_summary
     from pipeline.results.tables import evaluate, write_tables
@@ -132,7 +133,7 @@ def run(config: Config, out: str) -> None:
     write_tables(files, tables)
     tables["summary"] = write_summary(files, tables)
     print_summary(tables["summary"])
-    write_report(files, tables)
+    write_report(files, sections(tables))
     console.print(redact(f"Store: {experiment.store.files.location}\nMLflow: {tracking_uri(config.run.tracking_uri)}"))
     console.print(f"Report: {files.location}/{REPORT}\nResults: {files.location}")
     if workspace.in_ray_job() or workspace.is_uri(files.location):

@@ -2,9 +2,9 @@
 
 from pipeline import stage_files
 from pipeline.errors import reported
+from pipeline.report.contents import sections
 from pipeline.report.export import write_figures
 from pipeline.report.page import write_report
-from pipeline.report.study import studies
 from pipeline.results.summary import print_summary, write_summary
 from pipeline.results.tables import PER_TRIAL, read_tables
 from pipeline.store.files import open_files
@@ -15,5 +15,6 @@ if __name__ == "__main__":
         tables = read_tables(files, *PER_TRIAL)
         tables["summary"] = write_summary(files, tables)
         print_summary(tables["summary"])
-        write_report(files, tables)
-        write_figures(files, studies(tables), "plots", "png", only=("scores", "orders", "accuracy-by-fraction"))
+        report = sections(tables)
+        write_report(files, report)
+        write_figures(files, report, "plots", "png", only=("scores", "orders", "accuracy-by-fraction"))

@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from pipeline.report import comparisons, details, tables
-from pipeline.report.study import Group, Study
+from pipeline.report.study import Group, Study, studies
 from pipeline.report.tables import Table
+from pipeline.results.tables import Tables
 
 # Figures take most of the report's time and size. The tables hold all methods and fractions.
 MAX_DRAWN_METHODS, MAX_DRAWN_FRACTIONS = 24, 4
@@ -22,6 +23,11 @@ class Chart:
     caption: str
     draw: Callable[[], Figure]
 
+    @cached_property
+    def figure(self) -> Figure:
+        """Made once, whatever the number of formats. Use it inside `canvas.style`."""
+        return self.draw()
+
 
 @dataclass(frozen=True)
 class Part:
@@ -29,6 +35,12 @@ class Part:
 
     fraction: float | None
     items: list[Table | Chart]
+
+
+@dataclass(frozen=True)
+class Section:
+    study: Study
+    parts: list[Part]
 
 
 def _charts(groups: list[Group], methods: list[str]) -> Iterator[Chart]:
@@ -90,7 +102,7 @@ def drawn_fractions(study: Study) -> list[float]:
     return [fractions[int(index)] for index in picks]
 
 
-def parts(study: Study) -> list[Part]:
+def _parts(study: Study) -> list[Part]:
     methods, found = study.methods[:MAX_DRAWN_METHODS], []
     for fraction in study.fractions:
         groups = study.at(fraction)
@@ -108,3 +120,8 @@ def parts(study: Study) -> list[Part]:
         )
         found.append(Part(None, [chart, *tables.by_fraction(study)]))
     return found
+
+
+def sections(results: Tables) -> list[Section]:
+    """From the per-trial tables and `summary`."""
+    return [Section(study, _parts(study)) for study in studies(results)]

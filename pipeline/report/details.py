@@ -58,7 +58,7 @@ def matrices(groups: Sequence[Group]) -> Figure:
     )
     for index, (axes, group) in enumerate(zip(panels, groups, strict=True)):
         image = _heat_map(axes, group.matrix, "viridis", norm, 1)
-        if count * columns <= 30 and len(groups) <= 5:
+        if count * columns <= 30 and count**2 * len(groups) <= 500:
             _write_values(axes, image, group.matrix, 1, 1 if count * columns <= 20 else 0)
         axes.set(title=shortened(group.method, 80 // columns), xticks=ticks, yticks=[] if index % columns else ticks)
         axes.set_ylabel("" if index % columns else "tasks learned")
@@ -88,9 +88,9 @@ def orders(groups: Sequence[Group]) -> Figure:
             axes.plot(tasks, final.mean(axis=0), ".", color=canvas.INK, markersize=2.5, label="mean over orders")
         bottom = max(min((low.min() + high.max() - span) / 2, 101 - span), -1)
         axes.set(xlim=(-0.6, count - 0.4), ylim=(bottom, bottom + span), xticks=canvas.count_ticks(count, 0, 10))
-        axes.set_title(shortened(group.method, 42 // columns))
+        axes.set_title(shortened(group.method, 39 // columns))
         if group.summary["mopd"] is not None:
-            note = f"MOPD {number(group.summary['mopd'], 1)}, AOPD {number(group.summary['aopd'], 1)}"
+            note = f"MOPD {number(group.summary['mopd'])}, AOPD {number(group.summary['aopd'])}"
             axes.set_title(note, loc="right", size=8, weight="normal", color=canvas.MUTED)
         axes.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
         axes.set_ylabel("" if index % columns else "final accuracy (%)")
@@ -106,16 +106,17 @@ def ranks(groups: Sequence[Group]) -> Figure:
     layers = list(dict.fromkeys(layer for group in groups for layer in group.ranks["layer"]))[:MAX_LAYERS]
     height, columns = max(0.22 * len(layers), 0.7), canvas.even_columns(len(groups), 3)
     figure, panels = canvas.panels(len(groups), columns, height, left=canvas.room_for(layers), row_gap=0.85)
+    most = max(group.ranks["rank_max"].max(initial=1) for group in groups)
     for index, (axes, group) in enumerate(zip(panels, groups, strict=True)):
         shown = np.isin(group.ranks["layer"], layers)
         own = {name: values[shown] for name, values in group.ranks.items()}
-        rows, most = [layers.index(layer) for layer in own["layer"]], own["rank_max"].max(initial=1)
+        rows = [layers.index(layer) for layer in own["layer"]]
         axes.barh(rows, own["rank_mean"], 0.62, color=canvas.COLOURS[6])
         axes.hlines(rows, own["rank_min"], own["rank_max"], canvas.INK, linewidth=1)
         for row, mean, end, full in zip(rows, own["rank_mean"], own["rank_max"], own["full_rank_max"], strict=True):
             axes.text(end + 0.03 * most, row, f"{mean:.1f} of {full}", va="center", size=8.5)
         axes.set(title=shortened(group.method), xlabel="rank", yticks=[])
-        axes.set(xlim=(0, (1.1 + 0.15 * columns) * most), ylim=(len(layers) - 0.5, -0.5))
+        axes.set(xlim=(0, (1.1 + 0.17 * columns) * most), ylim=(len(layers) - 0.5, -0.5))
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
         if index % columns == 0:
             canvas.name_rows(axes, layers)

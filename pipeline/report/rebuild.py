@@ -6,8 +6,8 @@ from halrp.errors import InputError
 from pipeline import workspace
 from pipeline.console import console
 from pipeline.report import export
-from pipeline.report.page import REPORT, render_page
-from pipeline.report.study import studies
+from pipeline.report.contents import sections
+from pipeline.report.page import REPORT, write_report
 from pipeline.results.merge import merge
 from pipeline.results.summary import aggregate, print_summary
 from pipeline.results.tables import PER_TRIAL, Tables, read_tables
@@ -33,8 +33,8 @@ def rebuild(locations: Sequence[str], out: str | None) -> None:
     files = open_files(workspace.output(out or (locations[0] if len(locations) == 1 else "report")))
     tables = merge({location: _read(location) for location in locations})
     tables |= aggregate(tables)
-    found = studies(tables)
-    files.write(REPORT, render_page(found).encode())
+    found = sections(tables)
+    write_report(files, found)
     export.write_tables(files, found)
     export.write_figures(files, found, "figures", "pdf")
     if len(found) == 1:

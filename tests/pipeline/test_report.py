@@ -18,10 +18,10 @@ from ruamel.yaml import YAML
 from benchmarks.synthetic_store import synthetic_plan, synthetic_store
 from pipeline import stage_files
 from pipeline.report import canvas, text
-from pipeline.report.contents import Chart, parts
-from pipeline.report.page import render_page
-from pipeline.report.study import studies
+from pipeline.report.contents import Chart, sections
+from pipeline.report.page import write_report
 from pipeline.results.summary import aggregate
+from pipeline.store.files import open_files
 from tests.results import HOSTILE, browser_page, halrp, results
 from tests.sweeps import ROOT, run, table
 
@@ -31,11 +31,11 @@ NAME = HOSTILE.replace("\x07", " ")
 
 def studied(folder, plan):
     tables = results(folder, plan)
-    return studies(tables | aggregate(tables))
+    return sections(tables | aggregate(tables))
 
 
-def drawn(study):
-    return {item.name: item.draw() for part in parts(study)[::2] for item in part.items if isinstance(item, Chart)}
+def drawn(section):
+    return {item.name: item.figure for part in section.parts[::2] for item in part.items if isinstance(item, Chart)}
 
 
 @pytest.fixture(scope="module")
@@ -97,7 +97,7 @@ def test_the_page_works_offline_and_shows_the_summary(page, staged):
 
 def test_fifteen_methods_stand_beside_the_published_figures(page, tmp_path):
     plan = synthetic_plan(15, 5, 5, [1.0], benchmark="cifar100-split", seeding="position")
-    (tmp_path / "report.html").write_text(render_page(studied(tmp_path, plan)), encoding="utf-8")
+    write_report(open_files(str(tmp_path)), studied(tmp_path, plan))
     page.goto((tmp_path / "report.html").as_uri())
     rows = page.locator(".scores tbody tr")
     assert rows.count() == 15
@@ -108,11 +108,11 @@ def test_fifteen_methods_stand_beside_the_published_figures(page, tmp_path):
 
 
 def test_figures_hold_the_tables_numbers(tmp_path):
-    (study,) = studied(tmp_path, synthetic_plan(["l2", "halrp"], fractions=[1.0], tasks=4))
+    (section,) = studied(tmp_path, synthetic_plan(["l2", "halrp"], fractions=[1.0], tasks=4))
     cells = table(tmp_path, "accuracy").query("method == 'l2'")
     final, learned = cells[cells.step == 3], cells[cells.step == cells.position]
     with canvas.style():
-        axes = {name: figure.axes for name, figure in drawn(study).items()}
+        axes = {name: figure.axes for name, figure in drawn(section).items()}
     matrix = cells.pivot_table("accuracy", "step", "position")
     np.testing.assert_allclose(axes["matrices"][0].images[0].get_array().filled(np.nan), matrix)
     lost = learned.groupby("task").accuracy.mean() - final.groupby("task").accuracy.mean()
@@ -144,9 +144,9 @@ def written(figure):
     ],
 )
 def test_no_text_overlaps_another_or_leaves_its_figure(tmp_path, grid):
-    (study,) = studied(tmp_path, synthetic_plan(**{"fractions": [1.0], "seeds": 1} | grid))
+    (section,) = studied(tmp_path, synthetic_plan(**{"fractions": [1.0], "seeds": 1} | grid))
     with canvas.style():
-        for name, figure in drawn(study).items():
+        for name, figure in drawn(section).items():
             renderer = FigureCanvasAgg(figure).get_renderer()
             figure.draw(renderer)
             texts = [each for each in written(figure) if each.get_text()]
