@@ -30,16 +30,19 @@ ENVIRONMENT = {
 }
 RETRY_SECONDS = 10
 VIEW = "halrp"  # a saved view of the runs' table, whose default shows neither parameters nor metrics
+_NAME = "attributes.`Run Name`"
+_VIEW_COLUMNS = [
+    *(f"metrics.`{name}`" for name in ("acc", "bwt", "mopd", "aopd", "increment")),
+    *(f"params.`{name}`" for name in ("method", "fraction", "order", "seed")),
+]
 _VIEW_STATE = {
-    "selectedColumns": [
-        *(f"params.`{name}`" for name in ("method", "fraction", "order", "seed")),
-        *(f"metrics.`{name}`" for name in ("acc", "bwt", "mopd", "aopd", "increment")),
-    ],
+    "selectedColumns": _VIEW_COLUMNS,
+    "columnOrder": [_NAME, *_VIEW_COLUMNS],
+    "columnWidths": {_NAME: 380},
     "groupBy": {
         "aggregateFunction": "average",
         "groupByKeys": [{"mode": "param", "groupByData": name} for name in ("method", "fraction")],
     },
-    "columnWidths": {"tags.`mlflow.runName`": 400},
     "runsHiddenMode": "SHOW_ALL",
 }
 _EXPERIMENT_TAGS = {
