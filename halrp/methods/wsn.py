@@ -19,7 +19,7 @@ from halrp.trainer import Group
 
 @dataclass(frozen=True)
 class WSNSettings(Settings):
-    density: float = bounded(0.5, gt=0, le=1)  # c: the share of each layer's weights that a task uses
+    density: float = bounded(0.2, gt=0, le=1)  # c: the share of each layer's weights that a task uses
 
 
 def winners(scores: Tensor, density: float) -> Tensor:

@@ -10,6 +10,7 @@ NARROW = {
     "halrp": {"max_increment": 1.0},
     "ibpwf": {"conv_factors": 24, "conv_alpha": 300, "linear_factors": 24, "linear_alpha": 24, "gate_lr_scale": 3},
     "prd": {"projector_width": 32, "embedding_size": 16, "prototype_weight": 50, "lr": 0.01},
+    "wsn": {"density": 0.5},
 }
 
 
