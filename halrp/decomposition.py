@@ -22,14 +22,13 @@ def fit_scales(free: Tensor, base: Tensor, groups: int = 1) -> tuple[Tensor, Ten
 class Decomposition:
     """`free` as scales of `base` plus the singular directions of what is left.
 
-    A convolution's residual is its mean over the kernel positions, as published.
+    A convolution's residual is its mean over the kernel positions, as published, or with `whole_kernel` all of it.
     """
 
-    def __init__(self, free: Tensor, base: Tensor, groups: int = 1) -> None:
+    def __init__(self, free: Tensor, base: Tensor, groups: int = 1, whole_kernel: bool = False) -> None:
         self.r, self.s = fit_scales(free, base, groups)
         residual = grouped(free - effective_weight(base, self.r, self.s), 1)[0]
-        positions = residual.shape[2]
-        matrix = residual.mean(2)
+        matrix, positions = (residual.flatten(1), 1) if whole_kernel else (residual.mean(2), residual.shape[2])
         # The Gram matrix of the short side gives every singular value and that side's vectors: for
         # 800 x 3200 in 0.1 s, against 0.6 s for an SVD. The long side is formed for the kept ranks only.
         self.transposed = matrix.shape[0] > matrix.shape[1]

@@ -19,12 +19,16 @@ def grouped(weight: Tensor, groups: int) -> Tensor:
 
 
 def effective_weight(base: Tensor, r: Tensor, s: Tensor, u: Tensor | None = None, v: Tensor | None = None) -> Tensor:
-    """`r` has an entry per output and `s` one per input channel. U Vᵀ is added at every kernel position."""
+    """`r` has an entry per output and `s` one per input channel.
+
+    `v` has a row per kernel entry, or one per input channel, and then U Vᵀ is added at every kernel position.
+    """
     groups = len(s) // base.shape[1]
     scales = r.view(groups, -1, 1) * s.view(groups, 1, -1)
     if u is None or v is None:
         return (grouped(base, groups) * scales[..., None]).view_as(base)
-    return torch.addcmul(grouped(u @ v.T, groups), grouped(base, groups), scales[..., None]).view_as(base)
+    residual = (u @ v.T).view(*base.shape[:2], -1)
+    return torch.addcmul(grouped(residual, groups), grouped(base, groups), scales[..., None]).view_as(base)
 
 
 class Perturbation(nn.Module):

@@ -21,6 +21,7 @@ from halrp.trainer import Group, Trainer
 @dataclass(frozen=True)
 class HALRPSettings(Settings):
     warmup_epochs: float = bounded(1.0, gt=0)
+    residual: Literal["mean", "kernel"] = "mean"  # of a convolution: its mean over kernel positions, or all of it
     alpha: float = bounded(0.9, gt=0, le=1)  # share of the total importance to keep
     max_rank: int = bounded(100, ge=1)
     importance: Literal["mean", "sum"] = "mean"  # of a layer's squared gradient: the official code's, or the paper's
@@ -74,8 +75,8 @@ class HALRP(Method):
         return self.trainer.network(merge(self.shared, own))
 
     def ranks(self, own: Tensors) -> dict[str, tuple[int, int]]:
-        layers = [name.removesuffix(":u") for name in own if name.endswith(":u")]
-        return {name: (own[f"{name}:u"].shape[1], min(self.shared[name].shape[:2])) for name in layers}
+        pairs = {name[:-2]: (u, own[f"{name[:-2]}:v"]) for name, u in own.items() if name.endswith(":u")}
+        return {name: (u.shape[1], min(len(u), len(v))) for name, (u, v) in pairs.items()}
 
     def count(self, name: str, tensor: Tensor) -> int:
         return int(tensor.count_nonzero()) if _is_low_rank(name) else super().count(name, tensor)
@@ -111,10 +112,11 @@ def decompose(
     network: Network, task: Task, base: Tensors, settings: HALRPSettings, batch_size: int
 ) -> dict[str, Perturbation]:
     """The perturbations of `base` that come nearest to the warmed-up `network`, at the selected ranks."""
+    whole_kernel = settings.residual == "kernel"
     hessian = curvature(network, task.val or task.train, batch_size, settings.importance_examples)
     with torch.no_grad():
         layers = {
-            name: Decomposition(getattr(module, slot), base[name], getattr(module, "groups", 1))
+            name: Decomposition(getattr(module, slot), base[name], getattr(module, "groups", 1), whole_kernel)
             for name, module, slot in network.layers()
         }
         if settings.importance == "mean":

@@ -44,6 +44,13 @@ def test_full_rank_restores_the_warm_up_weights(seed, outputs, inputs, kernel):
     assert_close(Decomposition(free, base).truncate(min(outputs, inputs))(base), free)
 
 
+@given(seeds, sizes, sizes, st.integers(1, 3))
+def test_full_rank_restores_whole_kernels(seed, outputs, inputs, groups):
+    free, base = pair(seed, groups * outputs, inputs, 3, 2)
+    parts = Decomposition(free, base, groups, whole_kernel=True)
+    assert_close(parts.truncate(len(parts.energy))(base), free)
+
+
 @given(seeds, sizes, sizes)
 def test_full_rank_restores_a_kernels_mean_over_positions(seed, outputs, inputs):
     free, base = pair(seed, outputs, inputs, 3, 3)
