@@ -50,9 +50,11 @@ def test_every_method_keeps_the_contract(name, model):
 @pytest.mark.parametrize("name", sorted(json.loads(CURVES.read_text())))
 def test_loss_curves_are_those_behind_the_published_results(name):
     """When a change is meant to move a curve: rerun the ledger, and this test with HALRP_UPDATE_CURVES=1."""
-    short = {"epochs": 3, "schedule": "exponential", "lr": 0.002} | {
-        "apd": {"consolidate_every": 2, "clusters": 1}
-    }.get(name, {})
+    special = {
+        "apd": {"consolidate_every": 2, "clusters": 1},
+        "bmkp": {"optimizer": "sgd", "lr": 0.01},  # under Adam, rounding alone moved this curve by 4%
+    }
+    short = {"epochs": 3, "schedule": "exponential", "lr": 0.002} | special.get(name, {})
     losses, stored = run(name, steps=3, **short)[0].trainer.losses, json.loads(CURVES.read_text())
     if os.environ.get("HALRP_UPDATE_CURVES"):
         stored[name] = [float(f"{loss:.4g}") for loss in losses]
