@@ -6,8 +6,11 @@ from benchmarks.synthetic_store import synthetic_plan, synthetic_store
 from halrp import Trainer
 from pipeline.config import validate
 from pipeline.experiment import Experiment
+from pipeline.store.files import ObjectFiles
+from pipeline.store.inventory import remove_files, take_inventory
 from pipeline.store.models import load_model
 from pipeline.store.records import write_record
+from pipeline.store.trials import Store
 from pipeline.worker.trial import Placement, TrialRun
 from tests.results import HOSTILE, halrp
 
@@ -132,3 +135,11 @@ def test_clean_takes_left_overs_and_leaves_unfinished_work(trained, workspace):
     assert len(TrialRun(trained.inputs(), unfinished, store, Placement()).steps) == 2
     assert load_model(store, store.result(done.key))["shared"]
     assert "nothing to remove" in halrp("store", "clean")
+
+
+def test_a_store_behind_a_uri_is_listed_and_cleared_alike(store, workspace):
+    remote = Store(ObjectFiles((workspace / ".store").as_uri()))  # pyarrow's file systems, as for S3
+    inventory = take_inventory(remote)
+    assert inventory.bytes(inventory.sizes) == sum(contents(workspace / ".store").values())
+    remove_files(remote, inventory.freed_by(keys(FIRST)))
+    assert store.finished(KEYS) == KEYS - keys(FIRST)

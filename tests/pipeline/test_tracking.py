@@ -207,6 +207,16 @@ def test_training_does_not_wait_for_a_silent_server_and_catches_up(server, works
     assert output.count("training goes on") == 1 and "secret" not in output
 
 
+def test_a_sweep_ends_and_points_to_sync_if_mlflow_stays_down(workspace, capsys):
+    sweep = plan("down", seeds=1)
+    with socket.socket() as refusing:
+        refusing.bind(("127.0.0.1", 0))
+        address = f"http://127.0.0.1:{refusing.getsockname()[1]}"
+        Tracker(address, sweep, synthetic_store(workspace / ".store", sweep)).close()
+        assert "run: halrp sync" in capsys.readouterr().out
+        assert "cannot be written" in halrp("sync", "--tracking-uri", address, status=1)
+
+
 def test_a_removed_trial_loses_its_run_until_it_has_trained_again(database, workspace):
     sweep = plan("again")
     store = synthetic_store(workspace / ".store", sweep)
