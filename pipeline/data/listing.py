@@ -1,6 +1,5 @@
 """What a reader of a user's data finds, before any image is decoded."""
 
-import os
 import re
 import unicodedata
 from collections.abc import Iterable
@@ -37,7 +36,7 @@ def _natural(name: str) -> tuple[list[str | int], str]:
 
 def as_text(name: str) -> str:
     """One spelling on every system, as macOS stores accents apart from letters, and always valid Unicode."""
-    return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="backslashreplace"))
+    return unicodedata.normalize("NFC", name.encode(errors="surrogateescape").decode(errors="backslashreplace"))
 
 
 def split_in(name: str) -> str | None:
