@@ -1,12 +1,9 @@
 """Setting a network up for one task: which tensors are the task's own, which train, and what stands in for a weight."""
 
-from collections.abc import Callable, Collection, Mapping
-from functools import partial
+from collections.abc import Callable, Collection
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.nn.utils import parametrize
 
 from halrp.data import Task
 from halrp.errors import InputError
@@ -36,24 +33,6 @@ def train_only(network: Network, names: Collection[str]) -> None:
 def plain(tensors: Tensors) -> Tensors:
     """Those that a network has, as against a method's `<weight name>:<role>`."""
     return {name: tensor for name, tensor in tensors.items() if ":" not in name}
-
-
-class WeightForm(nn.Module):
-    """Stands in for a layer's weight while training: `forward(stored weight)` gives the one to compute with."""
-
-    def linear(self, stored: Tensor, bias: Tensor | None, x: Tensor) -> Tensor:
-        """A plain linear layer's output. Override it where the weight need not be formed."""
-        return F.linear(x, self(stored), bias)
-
-
-def substitute(network: Network, forms: Mapping[str, WeightForm]) -> None:
-    """Make `network` compute with `forms` in place of the weights that they name."""
-    for name, module, slot in network.layers():
-        if name in forms:
-            stored, is_plain_linear = getattr(module, slot), type(module) is nn.Linear
-            parametrize.register_parametrization(module, slot, forms[name], unsafe=True)
-            if is_plain_linear:
-                module.forward = partial(forms[name].linear, stored, module.bias)  # type: ignore[arg-type]
 
 
 class Draft:

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from halrp.adaptation import Draft, WeightForm, substitute, with_weights
+from halrp.adaptation import Draft, with_weights
 from halrp.data import Task
 from halrp.method import Method
 from halrp.network import Tensors, snapshot
 from halrp.packing import pack_sparse, unpack_sparse
 from halrp.settings import Settings, bounded
+from halrp.substitution import WeightForm, substitute
 from halrp.trainer import Group
 
 

@@ -51,11 +51,6 @@ def narrow_body(name: str) -> nn.Module:
             layer.momentum = 0.3  # running statistics must settle within a few steps
         if isinstance(layer, nn.Dropout):
             layer.p = 0.05  # so few units have none to spare
-        # With under 8 channels, a strided 1x1 convolution's backward pass writes out of bounds in torch 2.13
-        # (CPU, channels last). Subsampling first gives the same values.
-        if isinstance(layer, nn.Conv2d) and (layer.kernel_size, layer.stride) == ((1, 1), (2, 2)):
-            layer.stride = (1, 1)
-            layer.register_forward_pre_hook(lambda _, inputs: inputs[0][..., ::2, ::2])
     return body
 
 

@@ -1,14 +1,13 @@
 """A task's change to a frozen base weight: W = diag(r) · base · diag(s) + U Vᵀ."""
 
 from collections.abc import Mapping
-from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.nn.utils import parametrize
 
 from halrp.network import Network, Tensors
+from halrp.substitution import WeightForm, substitute
 
 FACTORS = ("r", "s", "u", "v")
 
@@ -31,7 +30,7 @@ def effective_weight(base: Tensor, r: Tensor, s: Tensor, u: Tensor | None = None
     return torch.addcmul(grouped(residual, groups), grouped(base, groups), scales[..., None]).view_as(base)
 
 
-class Perturbation(nn.Module):
+class Perturbation(WeightForm):
     """The trainable factors of one layer. Without `u` and `v` it only scales."""
 
     def __init__(self, r: Tensor, s: Tensor, u: Tensor | None = None, v: Tensor | None = None) -> None:
@@ -55,19 +54,9 @@ class Perturbation(nn.Module):
 
 def attach(network: Network, perturbations: Mapping[str, Perturbation]) -> None:
     """Freeze the named weights of `network` and make it compute with their perturbed form."""
-    names = {id(weight): name for name, weight in network.weights().items()}
-    # Merging changes a tied weight for every module that holds it, of whatever kind, so training must too.
-    holders = [
-        (names[id(parameter)], module, slot)
-        for module in network.modules()
-        for slot, parameter in module.named_parameters(recurse=False, remove_duplicate=False)
-        if id(parameter) in names
-    ]
-    for name, module, slot in holders:
-        base, is_plain_linear = getattr(module, slot).requires_grad_(False), type(module) is nn.Linear
-        parametrize.register_parametrization(module, slot, perturbations[name], unsafe=True)
-        if is_plain_linear:
-            module.forward = partial(perturbations[name].linear, base, module.bias)  # type: ignore[arg-type]
+    for name, weight in network.weights().items():
+        weight.requires_grad_(name not in perturbations)
+    substitute(network, perturbations)
 
 
 def factors_of(perturbations: Mapping[str, Perturbation]) -> Tensors:

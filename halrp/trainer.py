@@ -15,6 +15,7 @@ from halrp.capture import captured
 from halrp.data import Task
 from halrp.errors import DivergenceError, InputError
 from halrp.hardware import pick_device
+from halrp.kernels.pointwise import use_pointwise
 from halrp.kernels.spectral import use_spectral
 from halrp.network import Network, Tensors
 from halrp.optimization import Group, Updater, batch_sizes, lr_factor
@@ -55,6 +56,7 @@ class Trainer:
         if not isinstance(body, nn.Module):
             raise InputError(f"The model must be a torch.nn.Module, not {type(body).__name__}.")
         use_spectral(body)
+        use_pointwise(body)
         return body.to(self.device)
 
     @torch.no_grad()

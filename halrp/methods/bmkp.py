@@ -11,13 +11,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from halrp.adaptation import Draft, WeightForm, substitute, with_weights
+from halrp.adaptation import Draft, with_weights
 from halrp.data import Task
 from halrp.method import Method, train_whole
 from halrp.network import Tensors, snapshot
 from halrp.sampling import sample_inputs
 from halrp.settings import Settings, bounded
 from halrp.subspaces import activity, extend, output_rows
+from halrp.substitution import WeightForm, substitute
 from halrp.trainer import Group
 
 

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.optim.swa_utils import update_bn
 
-from halrp.adaptation import Draft, WeightForm, substitute, with_weights
+from halrp.adaptation import Draft, with_weights
 from halrp.buffet import clipped_logit, draw_prior, gate_divergence, stick_divergence, uniform_like
 from halrp.data import Task
 from halrp.errors import InputError
@@ -19,6 +19,7 @@ from halrp.method import Method
 from halrp.network import Tensors, snapshot
 from halrp.sampling import sample_inputs
 from halrp.settings import Settings, bounded
+from halrp.substitution import WeightForm, substitute
 from halrp.trainer import Group
 
 _STRENGTH_DEVIATION = 0.1  # of the strengths' prior

@@ -2,7 +2,32 @@
 
 from collections import OrderedDict
 
-from torch import nn
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+class DropPool(nn.Module):
+    """Dropout, 2x2 max-pooling and ReLU. In evaluation it gives their expected value.
+
+    Plain pooling gives much less than that, and the running statistics of the next norm layer then do not fit.
+    """
+
+    def __init__(self, p: float) -> None:
+        super().__init__()
+        self.p = p
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.training:
+            return F.max_pool2d(F.dropout(x, self.p), 2).relu()
+        x = x[..., : x.shape[2] // 2 * 2, : x.shape[3] // 2 * 2].relu()
+        a, b, c, d = (x[..., row::2, column::2] for row in (0, 1) for column in (0, 1))
+        for_top, for_bottom = (a.maximum(b), c.maximum(d)), (a.minimum(b), c.minimum(d))
+        middle = for_top[0].minimum(for_top[1]), for_bottom[0].maximum(for_bottom[1])
+        # The k-th largest is the maximum when it is kept and the k - 1 above it are dropped.
+        total = for_bottom[0].minimum(for_bottom[1])
+        for larger in (middle[0].minimum(middle[1]), middle[0].maximum(middle[1]), for_top[0].maximum(for_top[1])):
+            total = larger + self.p * total
+        return total
 
 
 def build(shape: tuple[int, ...], widths: tuple[int, int, int, int] = (64, 128, 256, 2048)) -> nn.Module:
@@ -11,9 +36,7 @@ def build(shape: tuple[int, ...], widths: tuple[int, int, int, int] = (64, 128, 
     for index, (outputs, kernel, dropout) in enumerate(zip(widths[:3], (4, 3, 2), (0.2, 0.2, 0.5), strict=True), 1):
         layers[f"conv{index}"] = nn.Conv2d(inputs, outputs, kernel)
         layers[f"norm{index}"] = nn.BatchNorm2d(outputs)
-        layers[f"drop{index}"] = nn.Dropout(dropout)
-        layers[f"pool{index}"] = nn.MaxPool2d(2)
-        layers[f"relu{index}"] = nn.ReLU()  # it commutes with dropout and pooling, and is cheapest last
+        layers[f"pool{index}"] = DropPool(dropout)
         inputs, height, width = outputs, (height - kernel + 1) // 2, (width - kernel + 1) // 2
     layers["flatten"] = nn.Flatten()
     for index, features in enumerate((inputs * height * width, widths[3]), start=4):

@@ -9,6 +9,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from halrp.kernels.norm_pool import NormPool
+from halrp.kernels.pointwise import use_pointwise
 from halrp.kernels.spectral import spectral_conv2d, use_spectral
 
 
@@ -40,6 +41,18 @@ def test_every_kind_of_convolution_keeps_its_values(options):
     use_spectral(fast)
     x = torch.randn(32, 64, 12, 12).to(memory_format=torch.channels_last)
     assert_close(fast(x), plain(x), atol=2e-5, rtol=0)
+
+
+@given(pairs(1, 9), pairs(1, 3), st.integers(1, 2))
+def test_a_narrow_strided_pointwise_convolution_has_the_plain_gradients(size, stride, groups):
+    torch.manual_seed(0)
+    plain = nn.Conv2d(4, 8, 1, stride, groups=groups)
+    ours = copy.deepcopy(plain)
+    use_pointwise(ours)
+    x = torch.randn(16, 4, *size)
+    plain(x).square().sum().backward()
+    ours(x.to(memory_format=torch.channels_last)).square().sum().backward()
+    assert_close(ours.weight.grad, plain.weight.grad, atol=1e-2, rtol=1e-4)
 
 
 @given(pairs(2, 9), st.integers(2, 5), st.booleans(), st.sampled_from([0.1, None]))

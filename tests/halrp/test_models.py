@@ -1,6 +1,12 @@
+import itertools
+import math
+
 import pytest
+import torch
+import torch.nn.functional as F
 
 from halrp import Recipe, Trainer
+from halrp.models.alexnet import DropPool
 from halrp.registry import find_model
 from tests import toy
 
@@ -19,3 +25,11 @@ def test_parameter_counts_are_the_official_codes(name, size, published):
     shape = (3, size, size)
     network = Trainer(find_model(name, shape), shape, Recipe(), device="cpu").new_network(toy.task(0, classes=10))
     assert sum(parameter.numel() for parameter in network.parameters()) == published
+
+
+def test_alexnets_pooling_evaluates_to_the_mean_over_all_dropout_masks():
+    x, p, expected = torch.randn(3, 2, 5, 6, generator=torch.Generator().manual_seed(0)), 0.3, 0
+    for kept in itertools.product((0, 1), repeat=4):
+        mask = torch.tensor(kept).view(2, 2).repeat(3, 3)[:5]
+        expected += math.prod(1 - p if bit else p for bit in kept) * F.max_pool2d((x * mask / (1 - p)).relu(), 2)
+    torch.testing.assert_close(DropPool(p).eval()(x), expected)
