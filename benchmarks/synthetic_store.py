@@ -63,6 +63,7 @@ def synthetic_plan(
         recipe=recipe,
         seeding=seeding,
         model=Model(model, (3, 32, 32), False, digest(model), digest()),
+        sources={"synthetic": digest(benchmark)},
         tasks=[TaskDefinition("synthetic", own, [f"class {label}" for label in own], {}) for own in labels],
         test_counts=[500] * tasks,
         orders=sequences,

@@ -58,6 +58,7 @@ class Plan:
     recipe: str
     seeding: str
     model: Model
+    sources: dict[str, str]  # a digest of each one's images and labels
     tasks: list[TaskDefinition]
     test_counts: list[int]  # empty while tuning, which never sees test data
     orders: dict[str, Order]
@@ -158,6 +159,7 @@ def make_plan(config: Config, setups: dict[str, Setup], prepared: Prepared, rows
         recipe=config.train["recipe"],
         seeding=sweep.seeding,
         model=model,
+        sources={name: source.digest for name, source in prepared.sources.items()},
         tasks=prepared.tasks,
         test_counts=counts,
         orders=orders,

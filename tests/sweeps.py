@@ -1,6 +1,7 @@
 """Run small sweeps as users do, and read what they leave."""
 
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -67,6 +68,7 @@ def environment(**extra):
 
 def start(folder, *command, **extra):
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "start_new_session": True}
+    options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # a background job ignores Ctrl-C
     return subprocess.Popen(command, cwd=folder, env=environment(**extra), **options)
 
 

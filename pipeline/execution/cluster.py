@@ -17,6 +17,7 @@ import ray
 
 from halrp.errors import InputError
 from pipeline.code import PROJECT
+from pipeline.errors import SweepError
 
 _OBJECT_STORE_SLACK = 256 << 20
 
@@ -96,8 +97,13 @@ def connect(user_files: Mapping[Path, Path], data_bytes: int, local_gpus: int) -
         _copy_code(folder / "code", user_files)
         stack.callback(ray.shutdown)
         with chdir(folder / "code"):  # workers import from the driver's folder first
-            if address:
-                _join(address, folder / "code")
-            else:
-                _start_private(folder, data_bytes, local_gpus)
+            try:
+                if address:
+                    _join(address, folder / "code")
+                else:
+                    _start_private(folder, data_bytes, local_gpus)
+            except InputError:
+                raise
+            except Exception as error:  # Ray raises bare exceptions, such as a time-out on an overloaded machine
+                raise SweepError(f"Ray did not start: {error}") from error
         yield folder

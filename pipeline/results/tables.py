@@ -41,7 +41,7 @@ COLUMNS = {
 }
 _TASKS = pa.schema(
     {"benchmark": _TEXT, "task": _INT, "source": _TEXT, "classes": pa.list_(_TEXT), "transform": _TEXT}
-    | {"test_count": _INT}
+    | {"test_count": _INT, "source_digest": _TEXT}
 )
 _SCHEMAS = {name: pa.schema(TRIAL | columns) for name, columns in COLUMNS.items()} | {"tasks": _TASKS}
 PER_TRIAL = tuple(_SCHEMAS)  # the tables that `evaluate` gives
@@ -97,6 +97,7 @@ def _tasks(plan: Plan) -> pa.Table:
     rows = [
         {"benchmark": plan.benchmark, "task": index, "source": task.source, "classes": task.classes}
         | {"transform": json.dumps(task.transform, sort_keys=True), "test_count": plan.test_counts[index]}
+        | {"source_digest": plan.sources[task.source]}
         for index, task in enumerate(plan.tasks)
     ]
     return pa.Table.from_pylist(rows, _TASKS)
