@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from halrp import saving
+from halrp.atomic import write_atomically
 from halrp.data import Examples, Task, Transform
 from halrp.errors import InputError, suggestion
 from halrp.export import Classifier, exported
@@ -22,7 +23,7 @@ from halrp.inputs import Resizing, stated_inputs
 from halrp.method import EVALUATION_BATCH, Method, Size
 from halrp.network import Tensors, snapshot
 from halrp.recipes import preset, resolve
-from halrp.registry import canonical, find_method, find_model
+from halrp.registry import canonical, find_method, find_model, with_shape
 from halrp.saving import Description, Label, TaskInfo
 from halrp.settings import Recipe
 from halrp.trainer import Trainer
@@ -95,9 +96,7 @@ class Learner:
         model = self._model
         if isinstance(model, nn.Module):
             return partial(copy.deepcopy, model)
-        if isinstance(model, str):
-            return find_model(model, shape)
-        return partial(model, shape=shape) if "shape" in inspect.signature(model).parameters else model
+        return find_model(model, shape) if isinstance(model, str) else with_shape(model, shape)
 
     def _new_method(self, shape: tuple[int, ...]) -> Method:
         body = self._factory(shape)
@@ -211,7 +210,7 @@ class Learner:
         """Write `network(task)` for `torch.export.load`. It takes uint8 if it learned such images, else float32."""
         info = self.tasks[self.find(task)]
         data = exported(self.network(task), info.shape, torch.uint8 if info.reading else torch.float32)
-        saving.write_atomically(Path(path), data)
+        write_atomically(Path(path), data)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one safetensors file, with all that prediction and further learning need but the user's code."""

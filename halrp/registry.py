@@ -57,8 +57,13 @@ def find_method(name: str) -> "type[Method]":
 
 
 def find_model(name: str, shape: tuple[int, ...]) -> "Callable[[], nn.Module]":
-    """A factory of bodies. A callable with a parameter named `shape` is given the input's shape."""
+    """A factory of bodies."""
     build = _attribute(name) if ":" in name else import_module(module_of("models", name)).build
     if not callable(build):
         raise InputError(f"{name} is not callable. Name a function or a class that returns an nn.Module.")
+    return with_shape(build, shape)
+
+
+def with_shape(build: "Callable[..., nn.Module]", shape: tuple[int, ...]) -> "Callable[[], nn.Module]":
+    """A callable with a parameter named `shape` is given the input's shape."""
     return partial(build, shape=shape) if "shape" in inspect.signature(build).parameters else build

@@ -1,8 +1,6 @@
 """A saved model: one safetensors file, with a description in JSON as its metadata."""
 
 import json
-import os
-import uuid
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -12,6 +10,7 @@ import safetensors.torch
 import torch
 from safetensors import SafetensorError, safe_open
 
+from halrp.atomic import write_atomically
 from halrp.errors import InputError
 from halrp.network import Tensors
 
@@ -47,20 +46,6 @@ class Description:
     settings: dict[str, Any]
     tasks: dict[str, TaskInfo]
     tensors: dict[str, list[int]] | None = None  # the model's shapes, by name
-
-
-def write_atomically(path: Path, data: bytes) -> None:
-    """`path` holds its old content or all of the new, whenever the process or the machine stops."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        with scratch.open("wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        scratch.replace(path)
-    finally:
-        scratch.unlink(missing_ok=True)
 
 
 def save(path: Path, description: Description, parts: Mapping[str, Tensors]) -> None:

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import uuid
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import Protocol, TypeVar
 from urllib.parse import urlsplit
 
+from halrp.atomic import write_atomically
 from halrp.errors import InputError
 from pipeline.workspace import is_uri
 
@@ -45,21 +45,7 @@ class LocalFiles:
             return None
 
     def write(self, path: str, data: bytes, durable: bool = False) -> None:
-        target = self.root / path
-        partial = target.with_name(f".{uuid.uuid4().hex}.partial")
-        try:
-            target.parent.mkdir(parents=True, exist_ok=True)
-            with partial.open("wb") as file:
-                file.write(data)
-                if durable:
-                    file.flush()
-                    os.fsync(file.fileno())
-            partial.replace(target)
-        except OSError as error:
-            raise OSError(error.errno, error.strerror, str(target)) from None
-        finally:
-            with suppress(OSError):
-                partial.unlink()
+        write_atomically(self.root / path, data, durable)
 
     def size(self, path: str) -> int | None:
         try:

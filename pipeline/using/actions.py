@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from halrp.atomic import write_atomically
 from halrp.errors import InputError
 from halrp.learner import Learner
 from halrp.method import EVALUATION_BATCH
-from halrp.saving import write_atomically
 from pipeline.data.decoding import decode_images
 from pipeline.data.own_source import decode_own
 from pipeline.data.pixels import Reading

@@ -140,7 +140,11 @@ def test_failures_are_named_and_only_those_that_can_pass_are_retried(project):
     (project / "faulty.py").write_text(FAULTY)
     (project / "params.yaml").write_text("""
         data: {tasks: 2}
-        sweep: {methods: ["faulty:Buggy", wild, "faulty:Hungry", "faulty:Crashing", stl], orders: A, seeds: 0, fractions: 0.1}
+        sweep:
+          methods: ["faulty:Buggy", wild, "faulty:Hungry", "faulty:Crashing", stl]
+          orders: A
+          seeds: 0
+          fractions: 0.1
         methods: {wild: {method: stl, optimizer: sgd, lr: 1e30}}
         run: {cpus_per_trial: 0.5, max_concurrent: 1}
     """)
