@@ -2,8 +2,10 @@
 
 import sys
 from collections.abc import Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin
+from unicodedata import normalize
 
 from pydantic import (
     AfterValidator,
@@ -11,7 +13,6 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
-    StrictInt,
     ValidationError,
     field_validator,
     model_validator,
@@ -59,6 +60,13 @@ def _whole_if_above_one(value: float | None) -> float | None:
     return value
 
 
+def _not_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("should be a whole number")
+    return value
+
+
+Whole = Annotated[int, BeforeValidator(_not_boolean)]
 Several = (BeforeValidator(_as_list), AfterValidator(_distinct), Field(min_length=1))
 Auto = BeforeValidator(_none_if_auto)
 Text = Annotated[str, Field(min_length=1, max_length=4096)]
@@ -96,11 +104,11 @@ def spell_keys(values: Mapping[Any, Any], valid: Iterable[str]) -> dict[str, Any
 class Data(Section):
     benchmark: Text = "pmnist-5k"
     root: Text = "data/raw"
-    tasks: Annotated[StrictInt, Field(ge=1)] | None = None
+    tasks: Annotated[Whole, Field(ge=1)] | None = None
     path: Text | None = None
-    classes_per_task: Annotated[StrictInt, Field(ge=2)] | None = None
+    classes_per_task: Annotated[Whole, Field(ge=2)] | None = None
     groups: list[list[Text]] | None = None
-    image_size: Annotated[StrictInt, Field(ge=4, le=1024)] | None = None
+    image_size: Annotated[Whole, Field(ge=4, le=1024)] | None = None
 
     @field_validator("benchmark")
     @classmethod
@@ -125,7 +133,7 @@ class Data(Section):
 class Sweep(Section):
     methods: Annotated[list[Text], *Several] = ["halrp", "stl"]
     orders: Any = ["A", "B", "C"]  # checked by `pipeline.data.orders`
-    seeds: Annotated[list[Annotated[StrictInt, Field(ge=0, lt=2**32)]], *Several] = [0, 1]
+    seeds: Annotated[list[Annotated[Whole, Field(ge=0, lt=2**32)]], *Several] = [0, 1]
     fractions: Annotated[list[Annotated[float, BeforeValidator(_fraction)]], *Several] = [0.25, 1.0]
     seeding: Literal["task", "position"] = "task"
 
@@ -139,7 +147,7 @@ class Run(Section):
     tracking_uri: Text | None = None
     cpus_per_trial: Annotated[Annotated[float, Field(gt=0)] | None, Auto] = None
     gpus_per_trial: Annotated[Annotated[float, Field(ge=0)] | None, Auto, AfterValidator(_whole_if_above_one)] = None
-    max_concurrent: Annotated[Annotated[StrictInt, Field(ge=1)] | None, Auto] = None
+    max_concurrent: Annotated[Annotated[Whole, Field(ge=1)] | None, Auto] = None
 
     @model_validator(mode="after")
     def _consistent(self) -> "Run":
@@ -149,7 +157,7 @@ class Run(Section):
 
 
 class Config(Section):
-    name: Annotated[str, Field(min_length=1, max_length=250)] = "demo"
+    name: Annotated[str, Field(min_length=1, max_length=250), AfterValidator(partial(normalize, "NFC"))] = "demo"
     data: Data = Data()
     model: Text | None = None
     pretrained: bool = False

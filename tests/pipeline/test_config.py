@@ -29,6 +29,9 @@ def test_the_committed_params_are_the_defaults():
         ("sweep: {seeds: [1, 1]}", ["sweep.seeds", "1 twice"]),
         ("sweep: {seeds: []}", ["sweep.seeds", "at least 1"]),
         ("sweep: {seeds: [1.5]}", ["sweep.seeds", "1.5", "integer"]),
+        ("sweep: {seeds: [true]}", ["sweep.seeds", "True", "whole number"]),
+        ("data: {tasks: 0}", ["data.tasks", "0", "1"]),
+        ("sweep: {methods: [nowhere:Unquoted]}", ["nowhere:Unquoted", "No module"]),
         ("sweep: {methods: [harlp]}", ["sweep.methods", "'harlp'", "'halrp'"]),
         ("sweep: {methods: [stl, STL]}", ["sweep.methods", "twice"]),
         ("sweep: {methods: ['nowhere:Thing']}", ["nowhere:Thing", "No module"]),
@@ -80,6 +83,7 @@ CLEAN = "name: é\nsweep:\n  methods: [halrp]\n  seeds: [3]\n  fractions: [1.0]\
     [
         CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
+        CLEAN.replace("é", "e\u0301").replace("[3]", "['3']").encode(),
         CLEAN.replace("0.001", "1e-3").encode(),
         CLEAN.replace("0.001", "'1e-3'").encode(),
         CLEAN.replace("[", "").replace("]", "").replace("1.0", "1").encode(),
