@@ -5,4 +5,4 @@ model: narrow_lenet:build
 sweep: { methods: halrp, orders: A, seeds: 0, fractions: 1.0 }
 train: { epochs: 10, batch_size: 32 }
 methods:
-  halrp: { max_increment: 4 } # heads, biases, norm layers and scales alone add 1.9 times so small a network
+  halrp: { max_rank: 8, pruning: none } # pruning to the usual bound would leave so small a network nothing
