@@ -101,7 +101,7 @@ def measure(case: Case, recipe: Recipe, device: torch.device, budget: float) -> 
     base, _ = split_head(train_whole(trainer, task))
     steps = max(4, round(budget / seconds(step, device)))
     trainer.recipe = replace(recipe, batch_size=case.batch, epochs=steps / 4)
-    plain = seconds(lambda: [step() for _ in range(steps)], device) / steps  # type: ignore[func-returns-value]
+    plain = seconds(lambda: [step() for _ in range(steps)], device) / steps
 
     # Only `fit` is timed, so that a few steps stand for a whole task's hundreds.
     phases, fit = dict[str, float](), trainer.fit
