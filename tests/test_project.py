@@ -41,7 +41,8 @@ def run_page(page, folder):
 def test_the_readme_in_a_copy_without_git_whose_path_has_spaces(tmp_path):
     folder = copy(CHECKOUT, tmp_path / "my copy")
     (folder / ".venv").mkdir()
-    (folder / ".venv/bin").symlink_to(Path(sys.executable).parent)
+    for name in ("bin", "lib", "pyvenv.cfg"):  # set up already
+        (folder / ".venv" / name).symlink_to(Path(sys.prefix) / name)
     (folder / ".venv/.ready").touch()
     (folder / "mine.py").write_text("from halrp.methods.stl import STL as Mine\n")
     params = (folder / "params.yaml").read_text()

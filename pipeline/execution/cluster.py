@@ -4,7 +4,9 @@ import json
 import logging
 import os
 import secrets
+import shlex
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, chdir, contextmanager
@@ -53,13 +55,22 @@ def _copy_code(folder: Path, user_files: Mapping[Path, Path]) -> None:
         shutil.copy(path, folder / relative)
 
 
+def _shell_safe_python(folder: Path) -> str:
+    """Ray puts the interpreter's path in a shell command unquoted. A link gives it one without spaces."""
+    if os.name == "nt" or shlex.quote(sys.executable) == sys.executable:
+        return sys.executable
+    (folder / "python").symlink_to(sys.prefix)
+    return str(folder / "python" / os.path.relpath(sys.executable, sys.prefix))
+
+
 def _start_private(folder: Path, data_bytes: int, gpus: int) -> None:
     # A new head asks cloud metadata addresses where it runs, with usage reports off too. No setting
     # stops that; only this file in its home folder does.
     (folder / "ray_bootstrap_config.yaml").write_text("{}")
     os.environ.setdefault("RAY_AUTH_MODE", "token")
     os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
-    with patch.dict(os.environ, HOME=str(folder), USERPROFILE=str(folder)):
+    python = patch.object(sys, "executable", _shell_safe_python(folder))
+    with python, patch.dict(os.environ, HOME=str(folder), USERPROFILE=str(folder)):
         ray.init(
             address="local",
             num_cpus=len(os.sched_getaffinity(0)) if _pinned() else None,

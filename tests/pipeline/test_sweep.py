@@ -5,6 +5,7 @@ import re
 import shutil
 import signal
 import subprocess
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -82,6 +83,12 @@ def test_one_more_seed_trains_only_that_seed(project, marks, unbroken):
     assert_one_finished_run_per_trial(project / "mlflow.db", project / "results")
 
 
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != "zombie"
+    return False
+
+
 def test_a_sweep_goes_on_after_a_kill_and_after_ctrl_c(project, marks, unbroken):
     single = "halrp", "run", "--set", "run.max_concurrent=1"
     marks.reset(hold=2)
@@ -91,7 +98,11 @@ def test_a_sweep_goes_on_after_a_kill_and_after_ctrl_c(project, marks, unbroken)
     children = psutil.Process(sweep.pid).children(recursive=True)
     sweep.kill()
     sweep.wait()
-    wait_for(lambda: not any(child.is_running() and child.status() != "zombie" for child in children), seconds=90)
+    (worker,) = (child for child in children if str(child.pid) == marks.started(2)[0][1])
+    wait_for(lambda: not is_alive(worker), seconds=90)
+    for child in children:  # Ray's agents take another minute to notice
+        with suppress(psutil.NoSuchProcess):
+            child.kill()
 
     marks.reset(hold=3)
     sweep = start(project, *single)
