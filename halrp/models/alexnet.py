@@ -2,23 +2,27 @@
 
 from collections import OrderedDict
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 
-class DropPool(nn.Module):
+class DropPool(nn.Dropout):
     """Dropout, 2x2 max-pooling and ReLU. In evaluation it gives their expected value.
 
     Plain pooling gives much less than that, and the running statistics of the next norm layer then do not fit.
     """
 
-    def __init__(self, p: float) -> None:
-        super().__init__()
-        self.p = p
+    def _kept(self, x: Tensor) -> Tensor:
+        """Four choices from each random word: `bernoulli_` took a third of a step on the CPU."""
+        count, channels, height, width = x.shape
+        words = torch.empty(-(-x.numel() // 4), dtype=torch.int64, device=x.device).random_(-(2**63), None)
+        draws = words.view(torch.int16)[: x.numel()].view(count, height, width, channels).permute(0, 3, 1, 2)
+        return draws.to(torch.float32).ge_(self.p * 2**16 - 2**15).to(x.dtype)
 
     def forward(self, x: Tensor) -> Tensor:
         if self.training:
-            return F.max_pool2d(F.dropout(x, self.p), 2).relu()
+            return F.max_pool2d(x * self._kept(x), 2).mul(1 / (1 - self.p)).relu_()
         x = x[..., : x.shape[2] // 2 * 2, : x.shape[3] // 2 * 2].relu()
         a, b, c, d = (x[..., row::2, column::2] for row in (0, 1) for column in (0, 1))
         for_top, for_bottom = (a.maximum(b), c.maximum(d)), (a.minimum(b), c.minimum(d))

@@ -33,3 +33,6 @@ def test_alexnets_pooling_evaluates_to_the_mean_over_all_dropout_masks():
         mask = torch.tensor(kept).view(2, 2).repeat(3, 3)[:5]
         expected += math.prod(1 - p if bit else p for bit in kept) * F.max_pool2d((x * mask / (1 - p)).relu(), 2)
     torch.testing.assert_close(DropPool(p).eval()(x), expected)
+    torch.manual_seed(0)
+    trained = DropPool(p)(x.repeat(4001, 1, 1, 1)).view(-1, *expected.shape)
+    torch.testing.assert_close(trained.mean(0), expected, atol=0.1, rtol=0)
