@@ -17,7 +17,7 @@ from pipeline.errors import Interrupted, SweepError
 from pipeline.plan import Plan, Trial, check_grid, make_plan
 from pipeline.protocol import departures
 from pipeline.setups import Setup, make_setups, model_name, user_modules, validation_share
-from pipeline.store.files import open_files
+from pipeline.store.files import Files, open_files
 from pipeline.store.trials import Store
 
 if TYPE_CHECKING:
@@ -115,12 +115,6 @@ class Experiment:
 
 def run(config: Config, out: str) -> None:
     """All five steps."""
-    from pipeline.report.contents import sections
-    from pipeline.report.page import REPORT, write_report
-    from pipeline.results.summary import print_summary, write_summary
-    from pipeline.results.tables import evaluate, write_tables
-    from pipeline.tracking import tracking_uri
-
     files = open_files(workspace.output(out))
     experiment = Experiment.create(config)
     try:  # now, and not after hours of training
@@ -129,12 +123,24 @@ def run(config: Config, out: str) -> None:
     except OSError as error:
         raise InputError(f"--out: cannot write to {files.location}: {error}") from error
     experiment.train()
+    _write_results(experiment, files)
+
+
+def _write_results(experiment: Experiment, files: Files) -> None:
+    """Its imports take half a second, which a refused setting should not wait for."""
+    from pipeline.report.contents import sections
+    from pipeline.report.page import REPORT, write_report
+    from pipeline.results.summary import print_summary, write_summary
+    from pipeline.results.tables import evaluate, write_tables
+    from pipeline.tracking import tracking_uri
+
     tables = evaluate(experiment.plan, experiment.store)
     write_tables(files, tables)
     tables["summary"] = write_summary(files, tables)
     print_summary(tables["summary"])
     write_report(files, sections(tables))
-    console.print(redact(f"Store: {experiment.store.files.location}\nMLflow: {tracking_uri(config.run.tracking_uri)}"))
+    uri = tracking_uri(experiment.config.run.tracking_uri)
+    console.print(redact(f"Store: {experiment.store.files.location}\nMLflow: {uri}"))
     console.print(f"Report: {files.location}/{REPORT}\nResults: {files.location}")
     if workspace.in_ray_job() or workspace.is_uri(files.location):
         from pipeline.fetch import fetch_command
