@@ -19,7 +19,7 @@ repro: $(READY)
 	$(IN_VENV) python -m dvc repro
 
 test: $(READY)
-	$(IN_VENV) python -m pytest --numprocesses 2 --dist loadfile
+	$(IN_VENV) python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: $(READY)
 	$(IN_VENV) python -m ruff check

@@ -101,6 +101,9 @@ class _Dispatch:
             self.last_beat, self.queue.nodes = time.monotonic(), cluster.nodes()
             with suppress(OSError):
                 self.store.beat(self.driver, self.running)
+            for job, _ in self.queue.live.values():  # a quick step is not reported until the one after it ends
+                if job.trial.key in self.running:
+                    self.on_step(job.trial)
 
 
 class _Link:
