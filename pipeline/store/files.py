@@ -82,6 +82,8 @@ class ObjectFiles:
         try:
             with self.fs.open_input_file(f"{self.root}/{path}") as file:
                 return bytes(file.readall())
+        except FileNotFoundError:  # even if another worker has written it since
+            return None
         except OSError:
             if self.size(path) is None:
                 return None

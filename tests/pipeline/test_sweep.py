@@ -182,7 +182,9 @@ def test_two_sweeps_on_one_store_at_once(project, marks, unbroken):
 
 @pytest.mark.skipif(not CAN_UNSHARE, reason="needs the right to mount a small disk")
 def test_a_full_disk_loses_nothing(project, unbroken):
-    script = "mkdir disk && mount -t tmpfs -o size=10m none disk && halrp run --set run.store=disk; s=$?; "
+    script = "mkdir disk && mount -t tmpfs -o size=10m none disk && "
+    # One at a time, so that the first trial ends before the disk is full.
+    script += "halrp run --set run.store=disk --set run.max_concurrent=1; s=$?; "
     output = run(project, "unshare", "--mount", "sh", "-c", script + "cp -r disk .store; exit $s", status=1)
     assert "No space left on device" in output
     store = Store(str(project / ".store"))
