@@ -1,5 +1,6 @@
 """Join the cluster that RAY_ADDRESS names, or start a private Ray on this machine."""
 
+import gc
 import json
 import logging
 import os
@@ -107,6 +108,8 @@ def connect(user_files: Mapping[Path, Path], data_bytes: int, local_gpus: int) -
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=parent, ignore_cleanup_errors=True)))
         _copy_code(folder / "code", user_files)
         stack.callback(ray.shutdown)
+        # First: Ray ends the process if another thread frees one of its handles while it shuts down.
+        stack.callback(gc.collect)
         with chdir(folder / "code"):  # workers import from the driver's folder first
             try:
                 if address:
