@@ -18,14 +18,16 @@ from torch import nn
 
 from halrp.data import Examples, Task, Transform
 from halrp.errors import choose
-from halrp.method import Method
+from halrp.method import Method, promises_first_task
 from halrp.network import Tensors, snapshot
 from halrp.recipes import preset, resolve
 from halrp.registry import find_method, find_model
 from halrp.trainer import Phase, Trainer
 
-CHECKS = ("learns", "moves_only_what_it_should", "survives_saving", "resumes_exactly", "keeps_its_promise")
-
+CHECKS = (
+    *("learns", "moves_only_what_it_should", "survives_saving", "resumes_exactly"),
+    *("keeps_its_promise", "ignores_the_later_order"),
+)
 
 # Narrow widths for the built-in bodies, each with small images that it can take.
 BACKBONES: dict[str, tuple[dict[str, Any], tuple[int, ...]]] = {
@@ -186,6 +188,15 @@ class Contract:
             for task, before, after in zip(self.tasks[1:], self._steps, self._steps[1:], strict=False):
                 problem = f"`forgets` is false, yet task {task.name} changed the logits of these tasks"
                 _require_none(_changed(before.logits, after.logits), problem)
+
+    def ignores_the_later_order(self) -> None:
+        """If `first_task_decides`, swapping the later tasks leaves every final logit the same to the last bit."""
+        if promises_first_task(self.kind, self.settings):
+            swapped = self._loaded(self._steps[0])
+            for task in reversed(self.tasks[1:]):
+                swapped.step(task)
+            problem = "`first_task_decides` is true, yet the order of the later tasks changed the logits of these"
+            _require_none(_changed(self._steps[-1].logits, self._logits(swapped)), problem)
 
     def _new_method(self) -> Method:
         trainer = _WatchfulTrainer(self.make_body, self.shape, self.recipe, device="cpu", pretrained=self.pretrained)

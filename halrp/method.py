@@ -62,6 +62,11 @@ class Method:
         """False promises that later tasks leave an old task's logits exactly as they were."""
         return True
 
+    @staticmethod
+    def first_task_decides(settings: Any) -> bool:
+        """True promises that final logits depend on the order only through its first task. It is not inherited."""
+        return False
+
     def ranks(self, own: Tensors) -> dict[str, tuple[int, int]]:
         """(rank, full rank) by layer, for methods that have ranks."""
         return {}
@@ -137,6 +142,11 @@ class Method:
         more_parameters, more_stored = self._count([self.memory])
         increment = parameters / self.base_parameters() - 1
         return Size(parameters, stored, parameters + more_parameters, stored + more_stored, increment)
+
+
+def promises_first_task(method: type[Method], settings: Any) -> bool:
+    """A subclass may learn in any other way, so only a class's own `first_task_decides` counts."""
+    return "first_task_decides" in vars(method) and method.first_task_decides(settings)
 
 
 def decayed(network: Network, decay: float) -> list[Group]:

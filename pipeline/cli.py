@@ -13,6 +13,7 @@ from pipeline.commands import models, results, sweeps
         sweeps.sync,
         sweeps.fetch,
         results.report,
+        results.compare,
         results.ui,
         results.store,
         models.predict,

@@ -1,5 +1,6 @@
 """The steps of an experiment, in the order in which `halrp run` and the DVC stages take them."""
 
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -29,7 +30,7 @@ _LISTED_FAILURES = 20
 def check(config: Config) -> dict[str, Setup]:
     """Refuse wrong settings before any work."""
     model_name(config)
-    check_grid(config, len(parse_orders(config.sweep.orders) or [None]))
+    check_grid(config, len(config.sweep.methods) * len(parse_orders(config.sweep.orders) or [None]))
     return make_setups(config)
 
 
@@ -80,9 +81,11 @@ class Experiment:
 
     def describe(self, left: list[Trial]) -> None:
         plan, sweep = self.plan, self.config.sweep
+        cells = len(sweep.seeds) * len(sweep.fractions)
+        orders = " or ".join(str(n // cells) for n in sorted(set(Counter(t.method for t in plan.trials).values())))
         console.print(
             f"{plan.benchmark} on {plan.model.name}, {len(plan.tasks)} tasks, recipe {plan.recipe}. "
-            f"Methods x orders x seeds x fractions: {len(plan.setups)} x {len(plan.orders)} x {len(sweep.seeds)} x "
+            f"Methods x orders x seeds x fractions: {len(plan.setups)} x {orders} x {len(sweep.seeds)} x "
             f"{len(sweep.fractions)} = {len(plan.trials)} trials, {len(left)} left to train."
         )
         console.print("Departures from the published protocol: " + ("; ".join(departures(self.config, plan)) or "none"))
@@ -136,7 +139,7 @@ def _write_results(experiment: Experiment, files: Files) -> None:
 
     tables = evaluate(experiment.plan, experiment.store)
     write_tables(files, tables)
-    tables["summary"] = write_summary(files, tables)
+    tables |= write_summary(files, tables)
     print_summary(tables["summary"])
     write_report(files, sections(tables))
     uri = tracking_uri(experiment.config.run.tracking_uri)

@@ -12,7 +12,7 @@ from halrp.registry import find_model, module_of
 from pipeline.code import code_digest
 from pipeline.config import Config
 from pipeline.data.benchmarks import Prepared, TaskDefinition
-from pipeline.data.orders import Order, resolve_orders
+from pipeline.data.orders import MAX_ORDERS, Order, can_train_all, one_per_first_task, parse_orders, resolve_orders
 from pipeline.data.source import Arrays
 from pipeline.data.streams import rows_key
 from pipeline.hashing import digest, digest_arrays
@@ -61,7 +61,7 @@ class Plan:
     sources: dict[str, str]  # a digest of each one's images and labels
     tasks: list[TaskDefinition]
     test_counts: list[int]  # empty while tuning, which never sees test data
-    orders: dict[str, Order]
+    orders: dict[str, Order]  # under `orders: all`, some methods need only a part of them
     setups: dict[str, Setup]
     splits: dict[str, Split]
     trials: list[Trial]
@@ -99,9 +99,27 @@ def _split_key(seed: int, fraction: float) -> str:
     return f"{seed}/{fraction}"
 
 
-def check_grid(config: Config, orders: int) -> None:
+def _orders(config: Config, setups: dict[str, Setup], tasks: int) -> dict[str, dict[str, Order]]:
+    """By method. Where the first task decides the result, one order per first task stands for `all`."""
     sweep = config.sweep
-    if (size := len(sweep.methods) * orders * len(sweep.seeds) * len(sweep.fractions)) > MAX_TRIALS:
+    if parse_orders(sweep.orders) is not None:
+        return dict.fromkeys(setups, resolve_orders(sweep.orders, tasks))
+    unabridged = [name for name, setup in setups.items() if not setup.first_task_decides or sweep.seeding != "task"]
+    if unabridged and not can_train_all(tasks):
+        reason = f"results depend on more than the first task for {', '.join(unabridged):.200}"
+        if sweep.seeding != "task":
+            reason = "under seeding: position each order has randomness of its own"
+        raise InputError(
+            f"sweep.orders: all means {tasks}! orders, above the limit of {MAX_ORDERS}. "
+            f"{tasks} cannot stand for them, since {reason}. Give a count."
+        )
+    every = resolve_orders(sweep.orders, tasks) if unabridged else {}
+    return {name: every if name in unabridged else one_per_first_task(tasks) for name in setups}
+
+
+def check_grid(config: Config, runs: int) -> None:
+    """`runs` counts the pairs of a method and an order."""
+    if (size := runs * len(config.sweep.seeds) * len(config.sweep.fractions)) > MAX_TRIALS:
         raise InputError(f"sweep: {size:,} trials are above the limit of {MAX_TRIALS:,}. Split it into several.")
 
 
@@ -141,16 +159,17 @@ def _make_split(prepared: Prepared, rows: Arrays, seed: int, fraction: float, sp
 
 def make_plan(config: Config, setups: dict[str, Setup], prepared: Prepared, rows: Arrays, test: bool = True) -> Plan:
     sweep, model = config.sweep, make_model(config, prepared.shape)
-    orders = resolve_orders(sweep.orders, len(prepared.tasks))
-    check_grid(config, len(orders))
+    orders = _orders(config, setups, len(prepared.tasks))
+    check_grid(config, sum(map(len, orders.values())))
     cells = list(itertools.product(sweep.seeds, sweep.fractions))
     used = ("train", "val", "test") if test else ("train", "val")
     splits = {_split_key(*cell): _make_split(prepared, rows, *cell, used) for cell in cells}
     data = {key: digest(split.digests) for key, split in splits.items()}
     how = {name: digest(setup.identity(), asdict(model), sweep.seeding) for name, setup in setups.items()}
     trials = [
-        Trial(digest(how[name], orders[order], seed, data[_split_key(seed, fraction)]), name, order, seed, fraction)
-        for name, order, (seed, fraction) in itertools.product(setups, orders, cells)
+        Trial(digest(how[name], sequence, seed, data[_split_key(seed, fraction)]), name, order, seed, fraction)
+        for name in setups
+        for (order, sequence), (seed, fraction) in itertools.product(orders[name].items(), cells)
     ]
     counts = [len(rows[rows_key(index, "test", 0, 0)]) for index in range(len(prepared.tasks))] if test else []
     return Plan(
@@ -162,7 +181,7 @@ def make_plan(config: Config, setups: dict[str, Setup], prepared: Prepared, rows
         sources={name: source.digest for name, source in prepared.sources.items()},
         tasks=prepared.tasks,
         test_counts=counts,
-        orders=orders,
+        orders=max(orders.values(), key=len),
         setups=setups,
         splits=splits,
         trials=trials,

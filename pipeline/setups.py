@@ -26,6 +26,7 @@ class Setup:
     settings: dict[str, Any]
     code: str  # digest
     changed: dict[str, Any]  # where the user departed from the named recipe
+    first_task_decides: bool = False
 
     def identity(self) -> list[Any]:
         return [self.method, self.recipe, self.settings, self.code]
@@ -94,7 +95,8 @@ def _method_name(key: str, name: str, own: list[str]) -> str:
 
 
 def make_setup(config: Config, name: str, method_name: str, settings: Mapping[str, Any]) -> Setup:
-    from halrp.hardware import fastest_precision  # it imports torch, which the first stages do without
+    from halrp.hardware import fastest_precision  # these import torch, which the first stages do without
+    from halrp.method import promises_first_task
 
     method, common = find_method(method_name), common_settings(config)
     declared: type = method.Settings
@@ -113,7 +115,8 @@ def make_setup(config: Config, name: str, method_name: str, settings: Mapping[st
         raise InputError(f"methods.{name}.{error}") from None
     resolved = asdict(recipe) | asdict(own)
     changed = {key: resolved[key] for key in chosen if resolved[key] != values[key]}
-    return Setup(method_name, asdict(recipe), asdict(own), code_digest(module_of("methods", method_name)), changed)
+    code = code_digest(module_of("methods", method_name))
+    return Setup(method_name, asdict(recipe), asdict(own), code, changed, promises_first_task(method, own))
 
 
 def make_setups(config: Config) -> dict[str, Setup]:

@@ -49,6 +49,7 @@ _EXPERIMENT_TAGS = {
     "mlflow.experimentKind": "custom_model_development",  # else the interface opens on its pages for language models
     f"mlflow.sharedViewState.{VIEW}": json.dumps(_VIEW_STATE),
 }
+_MAX_NAME = 250  # of a run, in MLflow's database
 _WHOLE_BATCH = 800  # metrics that fit in one request beside 100 parameters and 100 tags
 
 
@@ -148,7 +149,7 @@ class Mirror:
             return
         if run is None:
             start = int(1000 * (steps[0]["time"] - steps[0]["seconds"])) if steps else None
-            created = self.client.create_run(self.experiment, start, {"trial": trial.key}, str(trial))
+            created = self.client.create_run(self.experiment, start, {"trial": trial.key}, str(trial)[:_MAX_NAME])
             run = self.runs[trial.key] = _Run(created.info.run_id)
             self.created_runs = True
         if len(steps) > run.steps or failure:
@@ -166,7 +167,7 @@ class Mirror:
             self.client.set_terminated(run.id, status, milliseconds(steps[-1]) if result else None)
             run.status = status
 
-    def _write_opd(self, members: list[Trial], orders: int) -> None:
+    def _write_opd(self, members: list[Trial]) -> None:
         """Once all of a group is finished, put its OPD on each of its runs that is not part of a larger one."""
         from mlflow.entities import Metric
 
@@ -177,7 +178,7 @@ class Mirror:
         steps = [result["steps"] for result in results if result]
         if len(steps) < len(members):  # the runs came from another store
             return
-        values = [Metric(*point) for point in opd_points(steps, orders)]
+        values = [Metric(*point) for point in opd_points(steps, len({trial.order for trial in members}))]
         for run in runs:
             if run.group_size <= len(members):
                 self.client.log_batch(run.id, values)
@@ -194,7 +195,7 @@ class Mirror:
             if (members := groups.get((trial.method, trial.fraction))) is not None:
                 members.append(trial)
         for members in groups.values():
-            self._write_opd(members, len(plan.orders))
+            self._write_opd(members)
 
     def delete(self, keys: Iterable[str]) -> None:
         for key in self.runs.keys() & keys:

@@ -94,7 +94,7 @@ def _search(experiment: Experiment) -> dict[str, tuple[int, float]]:
     plan, store = experiment.plan, experiment.store
     trials = {name: [trial for trial in plan.trials if trial.method == name] for name in plan.setups}
     alive, scores = list(trials), dict[str, tuple[int, float]]()
-    rounds = budgets(len(alive), len(plan.trials) // len(alive), len(plan.tasks))
+    rounds = budgets(len(alive), min(map(len, trials.values())), len(plan.tasks))
     with driver.start(experiment.inputs(), experiment.config.run, store, experiment.user_files()) as ray:
         for number, budget in enumerate(rounds, start=1):
             console.print(f"Round {number} of {len(rounds)}: {len(alive)} candidates, {budget} tasks learned by each.")

@@ -13,7 +13,7 @@ if __name__ == "__main__":
     with reported():
         files = open_files(stage_files.RESULTS)
         tables = read_tables(files, *PER_TRIAL)
-        tables["summary"] = write_summary(files, tables)
+        tables |= write_summary(files, tables)
         print_summary(tables["summary"])
         report = sections(tables)
         write_report(files, report)

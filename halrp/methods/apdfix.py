@@ -22,6 +22,10 @@ class APDFix(Additive):
     def forgets(self) -> bool:
         return self.settings.sigma == "pulled"
 
+    @staticmethod
+    def first_task_decides(settings: APDFixSettings) -> bool:
+        return settings.sigma == "frozen"
+
     def learn(self, task: Task) -> None:
         draft = Draft(self.trainer, task, self.shared)
         penalty = pull(draft.weights, self.shared, self.settings.strength / 2) if self.tasks else None

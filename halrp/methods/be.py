@@ -7,6 +7,7 @@ from halrp.data import Task
 from halrp.methods.bn import BN
 from halrp.network import Tensors, snapshot
 from halrp.perturbation import Perturbation, attach, factors_of, merge
+from halrp.settings import Settings
 from halrp.trainer import Group, Trainer
 
 
@@ -25,6 +26,10 @@ def train_scales(trainer: Trainer, task: Task, base: Tensors) -> Tensors:
 
 class BE(BN):
     adapt = staticmethod(train_scales)
+
+    @staticmethod
+    def first_task_decides(settings: Settings) -> bool:
+        return True
 
     def assemble(self, own: Tensors) -> nn.Module:
         return self.trainer.network(merge(self.shared, own))

@@ -4,6 +4,7 @@ from halrp.adaptation import norms_and_head, train_only
 from halrp.data import Task
 from halrp.method import Method
 from halrp.network import Tensors, snapshot
+from halrp.settings import Settings
 from halrp.trainer import Group, Trainer
 
 
@@ -18,6 +19,10 @@ def train_norms(trainer: Trainer, task: Task, base: Tensors) -> Tensors:
 class BN(Method):
     forgets = False
     adapt = staticmethod(train_norms)  # gives a later task's own tensors
+
+    @staticmethod
+    def first_task_decides(settings: Settings) -> bool:
+        return True
 
     def learn(self, task: Task) -> None:
         if not self.tasks and not self.trainer.pretrained:

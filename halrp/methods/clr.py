@@ -29,6 +29,10 @@ class CLR(Method):
     def forgets(self) -> bool:
         return self.settings.norms == "shared"
 
+    @staticmethod
+    def first_task_decides(settings: CLRSettings) -> bool:
+        return settings.norms == "per_task"
+
     def learn(self, task: Task) -> None:
         base = self.shared | self.memory
         if not self.tasks:

@@ -49,6 +49,10 @@ class HALRP(Method):
     def forgets(self) -> bool:
         return self.settings.pruning != "none"
 
+    @staticmethod
+    def first_task_decides(settings: HALRPSettings) -> bool:
+        return True  # pruning only ever tightens, and its last rate depends on the set of tasks alone
+
     def learn(self, task: Task) -> None:
         if not self.tasks and not self.trainer.pretrained:
             self.shared = self.first_body(task)

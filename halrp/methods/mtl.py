@@ -12,6 +12,7 @@ from halrp.data import Examples, Task
 from halrp.errors import InputError
 from halrp.method import Method, decayed
 from halrp.network import Network, snapshot, split_head
+from halrp.settings import Settings
 from halrp.trainer import Loss
 
 
@@ -66,6 +67,10 @@ def own_head_loss(network: Network, widths: list[int], smoothing: float, device:
 class MTL(Method):
     joint = True
     forgets = False
+
+    @staticmethod
+    def first_task_decides(settings: Settings) -> bool:
+        return True
 
     def learn(self, task: Task) -> None:
         if not self.tasks and any(each.name == task.name for each in self.stream):

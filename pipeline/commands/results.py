@@ -33,6 +33,19 @@ def report(folders: tuple[str, ...], out: str | None) -> None:
 
 
 @click.command()
+@click.argument("folders", nargs=-1, metavar="[FOLDER|URI]...")
+@click.option("--metric", default="acc", metavar="NAME", help="acc, val_acc, bwt, mopd or aopd.  [default: acc]")
+@click.option("--baseline", metavar="NAME", help="Compare each method with this one.  [default: all pairs]")
+@click.option("--out", metavar="FILE", help="Also write the table, as .csv, .md or .tex.")
+@reporting
+def compare(folders: tuple[str, ...], metric: str, baseline: str | None, out: str | None) -> None:
+    """Paired differences between methods, with intervals and p-values that allow for the number of pairs."""
+    from pipeline.report.differences import show
+
+    show(folders or ["results"], metric, baseline, out)
+
+
+@click.command()
 @params_argument
 @tracking_option
 @click.option("--port", type=click.IntRange(1, 65535), help="On 127.0.0.1.  [default: 5000, or any if that is taken]")

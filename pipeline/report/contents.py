@@ -108,7 +108,9 @@ def _parts(study: Study) -> list[Part]:
         groups = study.at(fraction)
         drawn = [group for group in groups if group.method in methods and fraction in drawn_fractions(study)]
         charts = list(_charts(drawn, methods)) if drawn else []
-        found.append(Part(fraction, [tables.scores(groups), *charts[:-2], tables.costs(groups), *charts[-2:]]))
+        of_order = [*tables.noise(groups), *tables.first_tasks(drawn)]
+        items: list[Table | Chart] = [tables.scores(groups), *charts[:2], *of_order, *charts[2:-2]]
+        found.append(Part(fraction, [*items, tables.costs(groups), *charts[-2:]]))
     if len(study.fractions) > 1:
         published = " Large hollow markers are the published figures." if any(g.published for g in study.groups) else ""
         grey = " Grey lines are the other methods." if len(methods) > comparisons.MAX_SHARED_LINES else ""
@@ -123,5 +125,5 @@ def _parts(study: Study) -> list[Part]:
 
 
 def sections(results: Tables) -> list[Section]:
-    """From the per-trial tables and `summary`."""
+    """From the per-trial tables, `opd` and `summary`."""
     return [Section(study, _parts(study)) for study in studies(results)]

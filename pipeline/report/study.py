@@ -26,6 +26,7 @@ class Group:
     withheld: str  # why published figures that exist do not apply
     matrix: np.ndarray  # step by position
     final: dict[str, np.ndarray]  # by order, then by task
+    first_tasks: list[dict[str, Any]]  # the rows of `opd` that name a best and a worst first task
     forgetting: np.ndarray  # by task
     ranks: Columns  # by layer; empty for a method without ranks
     over_tasks: Columns  # by step
@@ -104,6 +105,9 @@ def _study(labels: dict[str, str], tables: Tables) -> Study:
     )
     costs = _reduce(tables["resources"], ["step"], *((name, "mean") for name in OVER_TASKS))
     hardware = _reduce(tables["trials"], ["device_name"], ("shared_gpu", "any"))
+    first_tasks: dict[tuple[str, float], list[dict[str, Any]]] = {}
+    for row in tables["opd"].filter(pc.field("best_first_task").is_valid()).to_pylist():
+        first_tasks.setdefault((row["method"], row["fraction"]), []).append(row)
     groups = []
     for row in tables["summary"].to_pylist():
         key = row["method"], row["fraction"]
@@ -115,6 +119,7 @@ def _study(labels: dict[str, str], tables: Tables) -> Study:
             *comparable(row),
             matrix=_placed(cells["accuracy_mean"], count, cells["step"], cells["position"]),
             final=final,
+            first_tasks=first_tasks.get(key, []),
             forgetting=_placed(first["accuracy_mean"], count, first["task"]) - np.mean(list(final.values()), axis=0),
             ranks=ranks.get(key, {}),
             over_tasks={name: _placed(cost[f"{name}_mean"], count, cost["step"]) for name in OVER_TASKS},
@@ -127,7 +132,7 @@ def _study(labels: dict[str, str], tables: Tables) -> Study:
 
 
 def studies(tables: Tables) -> list[Study]:
-    """From the per-trial tables and `summary`."""
+    """From the per-trial tables, `opd` and `summary`."""
     keys = dict.fromkeys(zip(*(tables["summary"][name].to_pylist() for name in STUDY), strict=True))
     found = []
     for key in keys:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from statistics import fmean
 
 import numpy as np
 
@@ -80,6 +81,8 @@ def scores(groups: list[Group]) -> Table:
     caption = (
         "Test accuracy in percent, with 95% intervals over seeds. Higher ACC is better, and lower is for the rest."
     )
+    if exact := [group.method for group in groups if group.summary["all_orders"] and group.summary["mopd"] is not None]:
+        caption += f" OPD is over all possible orders for {', '.join(exact)}."
     withheld: dict[str, list[str]] = {}
     for group in groups:
         withheld.setdefault(group.withheld, []).append(group.method)
@@ -87,6 +90,37 @@ def scores(groups: list[Group]) -> Table:
         if reason:
             caption += f" {reason}." if len(methods) == len(groups) else f" {reason} ({', '.join(methods)})."
     return _table("scores", "Accuracy, forgetting and order disparity", caption, columns)
+
+
+def noise(groups: list[Group]) -> Iterator[Table]:
+    if tested := [group for group in groups if group.summary["order_p"] is not None]:
+        rows, columns = [group.summary for group in tested], [("Method", [_method(group.method) for group in tested])]
+        for name in ("mopd", "aopd"):
+            columns += [
+                (SCORES[name], [_plain(name, row[name]) for row in rows]),
+                ("Noise alone", [_plain(f"noise_{name}", row[f"noise_{name}"]) for row in rows]),
+                ("Per seed", [_plain(f"{name}_per_seed", fmean(row[f"{name}_by_seed"])) for row in rows]),
+            ]
+        columns.append(("p", [_plain("order_p", row["order_p"], 4) for row in rows]))
+        caption = (
+            "Beside each figure: what run-to-run noise alone would give at the same counts, and the figure of a single "
+            "seed, averaged over seeds. p is of a permutation test: a small one says that the order matters."
+        )
+        yield _table("noise", "Order against noise", caption, columns)
+
+
+def first_tasks(groups: list[Group]) -> Iterator[Table]:
+    if rows := [row for group in groups if group.summary["all_orders"] for row in group.first_tasks]:
+        columns = [("Method", [_method(row["method"]) for row in rows])]
+        for heading, name, digits in (
+            ("Task", "task", 0),
+            ("OPD", "opd", 2),
+            ("Best first task", "best_first_task", 0),
+            ("Worst first task", "worst_first_task", 0),
+        ):
+            columns.append((heading, [_plain(name, row[name], digits) for row in rows]))
+        caption = "Over all possible orders, for the methods in which only the first task of an order matters."
+        yield _table("first-tasks", "Each task's best and worst first task", caption, columns)
 
 
 def _peak(group: Group, name: str) -> float | None:

@@ -21,6 +21,11 @@ def mean_interval(values: np.ndarray) -> Interval:
     return _around(values.mean(), metrics.standard_error(values), values.shape[1])
 
 
+def opd_without_each_seed(final: np.ndarray) -> np.ndarray:
+    """The jackknife's replicates, by seed and task, from `final[order, seed, task]`."""
+    return np.ptp((final.sum(axis=1, keepdims=True) - final) / (final.shape[1] - 1), axis=0)
+
+
 def opd_intervals(final: np.ndarray) -> tuple[Interval, Interval]:
     """For MOPD and AOPD, from `final[order, seed, task]`: Student's t with the jackknife's error over seeds.
 
@@ -30,9 +35,7 @@ def opd_intervals(final: np.ndarray) -> tuple[Interval, Interval]:
     orders, seeds, _ = final.shape
     if orders < 2 or seeds < 2:
         return (math.nan, math.nan), (math.nan, math.nan)
-    opd = metrics.opd(final)
-    without_one = np.ptp((final.sum(axis=1, keepdims=True) - final) / (seeds - 1), axis=0)
-
+    opd, without_one = metrics.opd(final), opd_without_each_seed(final)
     by_task = (seeds - 1) * without_one.var(axis=0)
 
     def interval(estimate: float, replicates: np.ndarray, if_tied: float) -> Interval:

@@ -1,14 +1,16 @@
 """Join the per-trial tables of several result folders, where one name means one thing in all of them."""
 
 import json
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from halrp.errors import InputError
-from pipeline.results.tables import COLUMNS, GROUP, Tables
+from pipeline import workspace
+from pipeline.results.tables import COLUMNS, GROUP, PER_TRIAL, Tables, read_tables
+from pipeline.store.files import open_files
 
 Row = dict[str, Any]
 
@@ -76,3 +78,21 @@ def merge(folders: Mapping[str, Tables]) -> Tables:
     schema = next(iter(folders.values()))["tasks"].schema
     merged = {name: pa.concat_tables(tables) for name, tables in parts.items()}
     return merged | {"tasks": pa.Table.from_pylist(list(tasks.values()), schema)}
+
+
+def _read(location: str) -> Tables:
+    try:
+        tables = read_tables(open_files(workspace.output(location)), *PER_TRIAL)
+    except NotADirectoryError:
+        raise InputError(f"{location} is a file. Name the folder that holds the result tables.") from None
+    trials = set(tables["trials"]["trial"].to_pylist())
+    if not trials:
+        raise InputError(f"{location} holds no trial.")
+    for name in ("accuracy", "resources"):
+        if set(tables[name]["trial"].unique().to_pylist()) != trials:
+            raise InputError(f"In {location}, {name}.parquet and trials.parquet are not of the same trials.")
+    return tables
+
+
+def read_merged(locations: Iterable[str]) -> Tables:
+    return merge({location: _read(location) for location in locations})

@@ -89,6 +89,7 @@ def _settings(plan: Plan, variant: str) -> tuple[str, str, str]:
     """As JSON, all settings and those that the user changed in the recipe; then a digest of code and weights."""
     setup = plan.setups[variant]
     common = {"implementation": setup.method, "pretrained": plan.model.pretrained, "n_tasks": len(plan.tasks)}
+    common |= {"first_task_decides": True} if setup.first_task_decides else {}
     settings = json.dumps(setup.recipe | setup.settings | common, sort_keys=True)
     return settings, json.dumps(setup.changed, sort_keys=True), digest(setup.code, asdict(plan.model))
 

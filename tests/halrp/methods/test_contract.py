@@ -196,6 +196,10 @@ class Boastful(Finetune):
     forgets = False
 
 
+class TrustsTheFirstTask(Finetune):
+    first_task_decides = staticmethod(lambda _: True)
+
+
 class KeepsAsideForLogits(STL):
     gain = 1
 
@@ -230,6 +234,7 @@ class SpoilsALoan(BN):
         (KeepsAsideForLogits, None, "survives_saving", "changed the logits of these tasks: 0"),
         (KeepsAsideForLearning, None, "resumes_exactly", "Resumed before task 1"),
         (Boastful, None, "keeps_its_promise", "task 1 changed the logits of these tasks: 0"),
+        (TrustsTheFirstTask, None, "ignores_the_later_order", "changed the logits of these: 0, 1, 2"),
     ],
 )
 def test_each_fault_fails_its_check_and_no_other(kind, moves, check, message):

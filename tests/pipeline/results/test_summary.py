@@ -24,7 +24,7 @@ ACC, OPD = {"acc": 67.92, "acc_pm": 0.17}, {"mopd": 3.9, "aopd": 2.56}
 
 def test_summary_equals_a_computation_with_pandas(tmp_path):
     tables = results(tmp_path, synthetic_plan(["l2", "halrp"], orders=3, seeds=4, tasks=5))
-    summary = write_summary(open_files(str(tmp_path)), tables).to_pandas().set_index(["method", "fraction"])
+    summary = write_summary(open_files(str(tmp_path)), tables)["summary"].to_pandas().set_index(["method", "fraction"])
     assert len(summary) == 4
     for key, cells in tables["accuracy"].to_pandas().groupby(["method", "fraction"]):
         final = cells[cells.step == 4].set_index(["order", "seed", "task"]).accuracy
@@ -43,7 +43,7 @@ def test_summary_equals_a_computation_with_pandas(tmp_path):
 
 def test_one_seed_and_one_order_give_nulls(tmp_path):
     row = aggregate(results(tmp_path, synthetic_plan(1, 1, 1, [1.0], tasks=2)))["summary"].to_pandas().iloc[0]
-    assert pd.isna(row.filter(regex="_low|_high|_sem|opd")).tolist() == [True] * 11 and row.acc > 0
+    assert pd.isna(row.filter(regex="_low|_high|_sem|opd|_p$")).tolist() == [True] * 16 and row.acc > 0
 
 
 def changed(plan):
