@@ -6,8 +6,9 @@ from functools import lru_cache
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
+
+from halrp.augmentation import NONE, Augmentation
 
 
 @dataclass(frozen=True)
@@ -58,21 +59,6 @@ def _plan(
     )
 
 
-def augment(images: Tensor, flip: bool, shift: int) -> Tensor:
-    """Mirror half of the images, and move each by up to `shift` pixels over black."""
-    count, _, height, width = images.shape
-    device = images.device
-    pixels = images.permute(0, 2, 3, 1)
-    if shift:
-        padded = F.pad(pixels, (0, 0, shift, shift, shift, shift))
-        top, left = torch.randint(2 * shift + 1, (2, count), device=device)
-        crops = padded.unfold(1, height, 1).unfold(2, width, 1).permute(0, 1, 2, 4, 5, 3)
-        pixels = crops[torch.arange(count, device=device), top, left]
-    if flip:
-        pixels = torch.where(torch.rand(count, 1, 1, 1, device=device) < 0.5, pixels.flip(2), pixels)
-    return pixels.permute(0, 3, 1, 2)
-
-
 @dataclass(frozen=True)
 class Examples:
     """Inputs with labels from 0. Subclass and override `batch` to feed `Trainer.fit` something else."""
@@ -93,11 +79,8 @@ class Examples:
             return self.inputs.permute(0, 2, 3, 1).index_select(0, rows).permute(0, 3, 1, 2)
         return self.inputs.index_select(0, rows)
 
-    def batch(self, rows: Tensor, flip: bool = False, shift: int = 0) -> tuple[Tensor, Tensor]:
-        inputs = self.take(rows)
-        if (flip or shift) and inputs.dim() == 4:
-            inputs = augment(inputs, flip, shift)
-        return self.transform(inputs), self.labels.index_select(0, rows)
+    def batch(self, rows: Tensor, augment: Augmentation = NONE) -> tuple[Tensor, Tensor]:
+        return self.transform(augment(self.take(rows))), self.labels.index_select(0, rows)
 
     def batches(self, size: int) -> Iterator[tuple[Tensor, Tensor]]:
         """Every example once, in order, without augmentation."""

@@ -39,6 +39,8 @@ class Decomposition:
 
     def truncate(self, rank: int) -> Perturbation:
         """The perturbation with the `rank` largest singular values, each split evenly between U and V."""
+        if not rank:
+            return Perturbation(self.r, self.s)
         short = self.vectors[:, :rank]
         long = self.wide.T @ short
         root = long.norm(dim=0).sqrt().clamp(min=1e-10)

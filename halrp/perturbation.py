@@ -70,3 +70,9 @@ def merge(base: Tensors, own: Tensors) -> Tensors:
     for name in (key.removesuffix(":r") for key in own if key.endswith(":r")):
         tensors[name] = effective_weight(base[name], **{k: own[f"{name}:{k}"] for k in FACTORS if f"{name}:{k}" in own})
     return tensors
+
+
+def ranks_of(own: Tensors) -> dict[str, tuple[int, int]]:
+    """(rank, full rank) of each layer that has `u` and `v`."""
+    pairs = {name[:-2]: (u, own[f"{name[:-2]}:v"]) for name, u in own.items() if name.endswith(":u")}
+    return {name: (u.shape[1], min(len(u), len(v))) for name, (u, v) in pairs.items()}

@@ -50,7 +50,7 @@ class Recipe(Settings):
 
     epochs: float = bounded(20.0, gt=0, le=100_000)
     batch_size: int = bounded(128, ge=2)
-    optimizer: Literal["adam", "adamw", "sgd"] = "adam"
+    optimizer: Literal["adam", "adamw", "muon", "sgd"] = "adam"
     lr: float = bounded(1e-3, gt=0)
     momentum: float = bounded(0.9, ge=0, lt=1)
     schedule: Literal["exponential", "triangle"] = "exponential"
@@ -59,6 +59,9 @@ class Recipe(Settings):
     label_smoothing: float = bounded(0.0, ge=0, lt=1)
     flip: bool = False
     shift: int = bounded(0, ge=0, le=512)  # pixels
+    warp: float = bounded(0.0, ge=0, le=1)  # zoom by up to e to this power, with some stretch and rotation
+    colour: float = bounded(0.0, ge=0, le=1)  # share by which saturation, contrast and brightness vary
+    min_epoch: int = bounded(0, ge=0, le=10_000_000)  # examples: a smaller training set repeats within an epoch
     validation: float = bounded(0.2, ge=0, le=0.5)  # share of the training data that is held out
     precision: Literal["float32", "bfloat16"] = "float32"
     cuda_graphs: bool = False

@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from halrp.augmentation import augmentation_of
 from halrp.capture import captured
 from halrp.data import Task
 from halrp.errors import DivergenceError, InputError
@@ -83,9 +84,9 @@ class Trainer:
                     torch.cuda.manual_seed(seed)
             yield
 
-    def seeded(self, task: Task, phase: str) -> AbstractContextManager[None]:
+    def seeded(self, task: Task | None, phase: str) -> AbstractContextManager[None]:
         """Within it torch's randomness depends on (seed, task, phase) alone; outside, it is untouched."""
-        return self._seeded(task.key or task.name, phase)
+        return self._seeded(task.key or task.name, phase) if task else self._seeded(phase)
 
     def autocast(self) -> torch.autocast:
         enabled = self.recipe.precision == "bfloat16" and self.device.type != "meta"
@@ -140,26 +141,28 @@ class Trainer:
         if len(examples) < 2:
             raise InputError(f"Task {task.name} has {len(examples)} training examples; it needs at least 2.")
         capture = recipe.cuda_graphs and self.device.type == "cuda"
-        updater = Updater(groups, recipe, capture)
+        updater, augment = Updater(groups, recipe, capture, before_update), augmentation_of(recipe)
 
         def step(rows: Tensor) -> Tensor:
-            inputs, labels = examples.batch(rows, recipe.flip, recipe.shift)
+            inputs, labels = examples.batch(rows, augment)
             updater.clear()
             with self.autocast():
                 value = loss(inputs, labels)
             value.backward()
-            updater.update(before_update)
+            updater.update()
             return value.detach()
 
         run = captured(step) if capture else step
-        sizes = batch_sizes(len(examples), recipe.batch_size)
+        length = max(len(examples), recipe.min_epoch)
+        sizes = batch_sizes(length, recipe.batch_size)
         steps = max(1, round(recipe.epochs * len(sizes)))
         means = torch.zeros(math.ceil(steps / len(sizes)), device=self.device)
         with self.seeded(task, phase), torch.enable_grad():
             for epoch, first in enumerate(range(0, steps, len(sizes))):
-                batches = torch.randperm(len(examples), device=self.device).split(sizes)[: steps - first]
+                passes = [torch.randperm(len(examples), device=self.device) for _ in range(0, length, len(examples))]
+                batches = torch.cat(passes)[:length].split(sizes)[: steps - first]
                 for index, rows in enumerate(batches, start=first):
-                    updater.scale_lr(lr_factor(recipe, index, steps, len(examples)))
+                    updater.scale_lr(lr_factor(recipe, index, steps, length))
                     means[epoch].add_(run(rows), alpha=1 / len(batches))
         updater.clear()
         self.updates += steps

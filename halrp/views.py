@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from halrp.data import Examples, augment
+from halrp.augmentation import NONE, Augmentation, scaled
+from halrp.data import Examples
 
 _JITTER, _JITTER_CHANCE, _GREY_CHANCE = 0.4, 0.8, 0.2
 
@@ -37,10 +38,10 @@ class TwoViews(Examples):
     def of(cls, source: Examples, colour: bool) -> "TwoViews":
         return cls(source.inputs, source.labels, source.transform, source, colour)
 
-    def batch(self, rows: Tensor, flip: bool = False, shift: int = 0) -> tuple[Tensor, Tensor]:
+    def batch(self, rows: Tensor, augment: Augmentation = NONE) -> tuple[Tensor, Tensor]:
         assert self.source is not None
         rows = rows.repeat(2)
         if not (self.colour and self.inputs.dtype == torch.uint8 and self.inputs.shape[1:-2] == (3,)):
-            return self.source.batch(rows, flip, shift)
-        images = jitter_colours(augment(self.source.take(rows), flip, shift).contiguous() / 255)
+            return self.source.batch(rows, augment)
+        images = jitter_colours(scaled(augment(self.source.take(rows))))
         return self.transform(images), self.labels.index_select(0, rows)

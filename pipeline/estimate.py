@@ -41,7 +41,7 @@ def _pilot(inputs: Inputs, trial: Trial, device: str) -> Rates:
         scale = epochs / setup.recipe["epochs"]
         # Phases that a method counts in epochs of its own shrink with the recipe's.
         settings = {k: v * scale if k.endswith("_epochs") and v else v for k, v in setup.settings.items()}
-        short = replace(setup, recipe=setup.recipe | {"epochs": epochs}, settings=settings)
+        short = replace(setup, recipe=setup.recipe | {"epochs": epochs, "min_epoch": 0}, settings=settings)
         method, sizes = build_method(short, inputs.plan.model, trial.seed, device), []
         method.stream = [data.task(order, "task") for data in tasks]
         start = time.perf_counter()

@@ -85,7 +85,8 @@ class Plan:
 
     def work(self, trial: Trial) -> float:
         """The examples that pass through training: a guide to its time."""
-        return float(sum(self.split(trial).examples) * self.setups[trial.method].recipe["epochs"])
+        recipe = self.setups[trial.method].recipe
+        return float(sum(max(n, recipe.get("min_epoch", 0)) for n in self.split(trial).examples) * recipe["epochs"])
 
     def to_json(self) -> dict[str, Any]:
         return dict(TypeAdapter(Plan).dump_python(self, mode="json"))
@@ -161,6 +162,9 @@ def make_plan(config: Config, setups: dict[str, Setup], prepared: Prepared, rows
     sweep, model = config.sweep, make_model(config, prepared.shape)
     orders = _orders(config, setups, len(prepared.tasks))
     check_grid(config, sum(map(len, orders.values())))
+    for name, setup in setups.items():
+        if (planned := setup.settings.get("planned_tasks")) and planned < len(prepared.tasks):
+            raise InputError(f"methods.{name}.planned_tasks: {planned} is less than the {len(prepared.tasks)} tasks.")
     cells = list(itertools.product(sweep.seeds, sweep.fractions))
     used = ("train", "val", "test") if test else ("train", "val")
     splits = {_split_key(*cell): _make_split(prepared, rows, *cell, used) for cell in cells}

@@ -3,19 +3,17 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
-import torch
 from torch import Tensor, nn
 
 from halrp.data import Task
-from halrp.decomposition import Decomposition
-from halrp.errors import InputError
 from halrp.method import Method
-from halrp.network import Network, Tensors, snapshot
-from halrp.perturbation import Perturbation, attach, factors_of, merge
+from halrp.network import Tensors, snapshot
+from halrp.perturbation import attach, factors_of, merge, ranks_of
 from halrp.pruning import prune
-from halrp.ranks import curvature, select_ranks
+from halrp.ranks import select_ranks
 from halrp.settings import Recipe, Settings, bounded
 from halrp.trainer import Group, Trainer
+from halrp.warm_up import check_warm_up, decompose, warm_up
 
 
 @dataclass(frozen=True)
@@ -33,8 +31,7 @@ class HALRPSettings(Settings):
     max_increment: float = bounded(0.2, gt=0)
 
     def check(self, recipe: Recipe) -> None:
-        if self.warmup_epochs >= recipe.epochs:
-            raise InputError(f"warmup_epochs: {self.warmup_epochs:g} leaves none of the {recipe.epochs:g} epochs.")
+        check_warm_up(self.warmup_epochs, recipe)
 
 
 def _is_low_rank(name: str) -> bool:
@@ -79,8 +76,7 @@ class HALRP(Method):
         return self.trainer.network(merge(self.shared, own))
 
     def ranks(self, own: Tensors) -> dict[str, tuple[int, int]]:
-        pairs = {name[:-2]: (u, own[f"{name[:-2]}:v"]) for name, u in own.items() if name.endswith(":u")}
-        return {name: (u.shape[1], min(len(u), len(v))) for name, (u, v) in pairs.items()}
+        return ranks_of(own)
 
     def count(self, name: str, tensor: Tensor) -> int:
         return int(tensor.count_nonzero()) if _is_low_rank(name) else super().count(name, tensor)
@@ -89,16 +85,17 @@ class HALRP(Method):
 def perturb(trainer: Trainer, task: Task, base: Tensors, settings: HALRPSettings) -> Tensors:
     """Learn a later task's own tensors: warm up, decompose, fine-tune."""
     recipe, network = trainer.recipe, trainer.new_network(task, base)
-    weights, personal = network.weights(), network.personal()
-    if not weights:
-        raise InputError("The model has no trainable Linear or Conv2d layer to perturb.")
-    for name, parameter in network.named_parameters():  # embeddings and the like stay the base's
-        parameter.requires_grad_(name in weights or name in personal)
-    loss = trainer.cross_entropy(network)
-    trainer.fit(task, "warm-up", [Group(network.parameters())], loss, replace(recipe, epochs=settings.warmup_epochs))
+    warm_up(trainer, task, network, settings.warmup_epochs)
 
-    perturbations = decompose(network, task, base, settings, recipe.batch_size)
-    network.load({name: base[name] for name in weights})
+    examples, whole_kernel = task.val or task.train, settings.residual == "kernel"
+    layers, hessian = decompose(network, base, examples, recipe.batch_size, settings.importance_examples, whole_kernel)
+    if settings.importance == "mean":
+        hessian = {name: value / base[name].numel() for name, value in hessian.items()}
+    importance = {name: hessian[name] * layer.energy for name, layer in layers.items()}
+    ranks = select_ranks(importance, settings.alpha, settings.max_rank)
+    perturbations = {name: layer.truncate(ranks[name]) for name, layer in layers.items()}
+    personal = network.personal()
+    network.load({name: base[name] for name in layers})
     attach(network, perturbations)
 
     factors = factors_of(perturbations)
@@ -108,23 +105,5 @@ def perturb(trainer: Trainer, task: Task, base: Tensors, settings: HALRPSettings
         Group([value for name, value in factors.items() if _is_low_rank(name)], recipe.weight_decay, settings.l1),
     ]
     rest = replace(recipe, epochs=recipe.epochs - settings.warmup_epochs, lr=recipe.lr * settings.lr_scale)
-    trainer.fit(task, "fine-tune", groups, loss, rest)
+    trainer.fit(task, "fine-tune", groups, trainer.cross_entropy(network), rest)
     return snapshot(personal | factors)
-
-
-def decompose(
-    network: Network, task: Task, base: Tensors, settings: HALRPSettings, batch_size: int
-) -> dict[str, Perturbation]:
-    """The perturbations of `base` that come nearest to the warmed-up `network`, at the selected ranks."""
-    whole_kernel = settings.residual == "kernel"
-    hessian = curvature(network, task.val or task.train, batch_size, settings.importance_examples)
-    with torch.no_grad():
-        layers = {
-            name: Decomposition(getattr(module, slot), base[name], getattr(module, "groups", 1), whole_kernel)
-            for name, module, slot in network.layers()
-        }
-        if settings.importance == "mean":
-            hessian = {name: value / base[name].numel() for name, value in hessian.items()}
-        importance = {name: hessian[name] * layer.energy for name, layer in layers.items()}
-        ranks = select_ranks(importance, settings.alpha, settings.max_rank)
-        return {name: layer.truncate(ranks[name]) for name, layer in layers.items()}

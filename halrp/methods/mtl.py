@@ -8,6 +8,7 @@ from itertools import accumulate
 import torch
 from torch import Tensor
 
+from halrp.augmentation import NONE, Augmentation
 from halrp.data import Examples, Task
 from halrp.errors import InputError
 from halrp.method import Method, decayed
@@ -22,11 +23,11 @@ class Union(Examples):
 
     sources: tuple[Examples, ...] = ()
 
-    def batch(self, rows: Tensor, flip: bool = False, shift: int = 0) -> tuple[Tensor, Tensor]:
+    def batch(self, rows: Tensor, augment: Augmentation = NONE) -> tuple[Tensor, Tensor]:
         # Each source gives a whole batch, since sorting the rows by source would need their counts on the host.
         inputs, start = None, 0
         for source in self.sources:
-            found, _ = source.batch((rows - start).clamp(0, len(source) - 1), flip, shift)
+            found, _ = source.batch((rows - start).clamp(0, len(source) - 1), augment)
             reached = (rows >= start).view(-1, *[1] * (found.dim() - 1))
             inputs, start = found if inputs is None else torch.where(reached, found, inputs), start + len(source)
         assert inputs is not None

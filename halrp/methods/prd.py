@@ -13,6 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from halrp.adaptation import statistics
+from halrp.augmentation import augmentation_of
 from halrp.data import Task
 from halrp.method import Method
 from halrp.network import Network, Tensors, snapshot, split_head
@@ -97,7 +98,7 @@ class PRD(Method):
 
         dropout = any(isinstance(module, nn.modules.dropout._DropoutNd) for module in network.modules())
         # Views that cannot differ go through the encoder once, which halves the step and leaves the loss the same.
-        copies = 1 if recipe.flip or recipe.shift or settings.colour_jitter or dropout else 2
+        copies = 1 if augmentation_of(recipe) or settings.colour_jitter or dropout else 2
 
         def loss(inputs: Tensor, labels: Tensor) -> Tensor:
             features = network.features(inputs)

@@ -44,7 +44,9 @@ def show(locations: Sequence[str], metric: str, baseline: str | None, out: str |
         )
     caption = f"Differences in {metric}, in points, paired over the seeds and orders that both methods have."
     if tests := sum(not math.isnan(each.p) for each in found):
-        caption += f" The 95% intervals hold together, and p is corrected by Holm's method, for {counted(tests, 'test')}."
+        caption += (
+            f" The 95% intervals hold together, and p is corrected by Holm's method, for {counted(tests, 'test')}."
+        )
     if tests < len(found):
         caption += " An interval or a test needs two seeds."
     header = [*SETTING, "method", "minus", "difference", "interval", "p", "orders × seeds"]

@@ -18,7 +18,7 @@ def _normal_draws(orders: int, tasks: int) -> np.ndarray:
 
 
 def _deviations(squares: np.ndarray, freedom: int) -> np.ndarray:
-    """Each task's standard deviation. They are drawn together by their sampling error, which would inflate a maximum."""
+    """By task. Their sampling error would inflate a maximum, so they are drawn together by as much."""
     bias = math.sqrt(2 / freedom) * math.exp(math.lgamma((freedom + 1) / 2) - math.lgamma(freedom / 2))
     deviations = np.sqrt(squares / freedom) / bias
     observed = deviations.var(ddof=1) if len(deviations) > 1 else 0.0

@@ -13,7 +13,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from halrp import Examples, Group, InputError, Recipe, Task, Trainer, Transform
-from halrp.data import augment
 from halrp.errors import DivergenceError
 from halrp.method import train_whole
 from halrp.methods import halrp
@@ -100,12 +99,16 @@ def test_a_model_that_views_its_feature_maps_trains():
     assert toy.accuracy(learned, task) > 0.9
 
 
-def test_augmentation_gives_every_shift_and_mirror_and_nothing_else():
-    torch.manual_seed(0)
-    image = torch.arange(1, 61, dtype=torch.uint8).view(1, 3, 4, 5)
-    crops = [F.pad(image, (1, 1, 1, 1))[0, :, y : y + 4, x : x + 5] for y in range(3) for x in range(3)]
-    expected = {view.numpy().tobytes() for crop in crops for view in (crop, crop.flip(2))}
-    assert {view.numpy().tobytes() for view in augment(image.expand(400, -1, -1, -1), True, 1)} == expected
+def test_a_small_set_repeats_evenly_to_fill_an_epoch():
+    layer, seen = nn.Linear(1, 2), []
+    trainer = Trainer(nn.Identity, (1,), Recipe(epochs=2, batch_size=8, min_epoch=40), device="cpu")
+
+    def loss(inputs, labels):
+        seen.extend(labels.tolist())
+        return layer(inputs).sum()
+
+    trainer.fit(Task("t", 10, Examples(torch.ones(10, 1), torch.arange(10))), "only", [Group(layer.parameters())], loss)
+    assert trainer.updates == 10 and sorted(seen) == sorted(list(range(10)) * 8) and seen[:10] != seen[10:20]
 
 
 def test_transform_standardises_repeats_channels_and_permutes_all_values():
@@ -132,7 +135,14 @@ class HostTraffic(TorchDispatchMode):
         return result
 
 
-@pytest.mark.parametrize("options", [{}, {"flip": True, "shift": 2, "optimizer": "adamw", "schedule": "triangle"}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"flip": True, "shift": 2, "optimizer": "adamw", "schedule": "triangle"},
+        {"flip": True, "warp": 0.2, "colour": 0.2, "optimizer": "muon"},
+    ],
+)
 def test_no_step_reads_a_value_back_or_touches_the_host(monkeypatch, options):
     learned = toy.method("halrp", device="meta", epochs=2, **options)
     trainer, task, traffic = learned.trainer, toy.task(0).to(torch.device("meta")), HostTraffic()

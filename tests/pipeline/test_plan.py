@@ -94,3 +94,8 @@ def test_tuning_is_given_no_test_data():
     inputs = Experiment.create(config, setups=Experiment.create(config).plan.setups).inputs()
     assert sorted(inputs.sources["mnist"]) == ["train_images", "train_labels"]
     assert {key.split("/")[1] for key in inputs.rows} == {"train", "val"}
+
+
+def test_a_budget_for_too_few_tasks_is_refused_before_training():
+    with pytest.raises(InputError, match="planned_tasks: 2 is less than the 3 tasks"):
+        keys("sweep.methods=halrp_plus", "methods.halrp_plus={max_increment: 0.5, planned_tasks: 2}")

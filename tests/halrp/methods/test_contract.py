@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from halrp import InputError, Method
+from halrp.augmentation import Augmentation
 from halrp.contract import CHECKS, Contract, ContractError, narrow_body
 from halrp.method import train_whole
 from halrp.methods.bn import BN
@@ -27,6 +28,7 @@ MOVES = {
     "bn": [],
     "be": [],
     "clr": [],
+    "halrp_plus": [],
     "mtl": ["memory/*/head.*"],
     "halrp": ["task/*:u", "task/*:v"],
     "finetune": ["shared/*"],
@@ -74,6 +76,7 @@ def test_every_published_method_has_a_loss_curve():
         ("apdfix", {"sigma": "frozen"}, False),
         ("clr", {"norms": "shared"}, True),
         ("ewc", {"statistics": "per_task"}, True),
+        ("halrp_plus", {"base": "generic", "task_increment": 0.5}, False),
         ("ibpwf", {"weight_decay": 1e-4, "first_temperature": 2}, False),
         ("prd", {"statistics": "per_task", "flip": True, "shift": 1, "optimizer": "adam", "lr": 0.02}, True),
     ],
@@ -82,6 +85,15 @@ def test_options_keep_the_contract(name, settings, forgets):
     checked = Contract(name, "mlp", settings=NARROW.get(name, {}) | settings)
     checked.check()
     assert checked.method.forgets is forgets
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_every_method_keeps_the_contract_under_the_best_recipe(name):
+    best = preset("best", "cifar100-split", "lenet", find_method(name))
+    settings = {key: best[key] for key in ("optimizer", "weight_decay", "label_smoothing", "warp", "colour")}
+    Contract(
+        name, settings=NARROW.get(name, {}) | settings | {"min_epoch": 64, "epochs": 6}, moves=MOVES.get(name)
+    ).check()
 
 
 class Unusual(nn.Module):
@@ -169,7 +181,7 @@ def test_no_step_reads_a_value_back(name, monkeypatch):
         return function and call
 
     def watched_fit(task, phase, groups, loss, recipe=None, before_update=None):
-        watched(task.train.batch)(torch.arange(4), True, 1)
+        watched(task.train.batch)(torch.arange(4), Augmentation(True, 1))
         fit(task, phase, groups, watched(loss), recipe, watched(before_update))
 
     monkeypatch.setattr(method.trainer, "fit", watched_fit)

@@ -1,0 +1,145 @@
+"""HALRP within a hard budget, which is spent on the ranks with the most importance per parameter. It never forgets."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from halrp.data import Task
+from halrp.errors import InputError
+from halrp.generic_base import localise
+from halrp.method import Method
+from halrp.network import Network, Tensors, snapshot, split_head
+from halrp.perturbation import attach, factors_of, merge, ranks_of
+from halrp.ranks import LayerCost, spend
+from halrp.settings import Recipe, Settings, bounded
+from halrp.trainer import Group, Trainer
+from halrp.warm_up import check_warm_up, decompose, warm_up
+
+_USUAL_INCREMENT = 0.02
+
+
+@dataclass(frozen=True)
+class HALRPPlusSettings(Settings):
+    base: Literal["auto", "first_task", "generic"] = "auto"
+    task_increment: float | None = bounded(None, gt=0)  # the budget of each task, as a share of the body
+    max_increment: float | None = bounded(None, gt=0)  # or that of all `planned_tasks` together
+    planned_tasks: int | None = bounded(None, ge=1)
+    ranking: Literal["hessian", "singular", "uniform"] = "hessian"
+    warmup_epochs: float = bounded(1.0, gt=0)
+    importance_examples: int = bounded(256, ge=1)
+    lr_scale: float = bounded(2.5, gt=0)  # of the learning rate while fine-tuning
+
+    def check(self, recipe: Recipe) -> None:
+        check_warm_up(self.warmup_epochs, recipe)
+        if (self.max_increment is None) != (self.planned_tasks is None):
+            raise InputError("max_increment: it needs planned_tasks, and they need it. Or set task_increment alone.")
+
+
+class HALRPPlus(Method):
+    Settings = HALRPPlusSettings
+    settings: HALRPPlusSettings
+    forgets = False
+
+    @staticmethod
+    def first_task_decides(settings: HALRPPlusSettings) -> bool:
+        return True
+
+    def learn(self, task: Task) -> None:
+        trainer, settings = self.trainer, self.settings
+        if settings.planned_tasks and len(self.tasks) >= settings.planned_tasks:
+            raise InputError(f"planned_tasks: the budget is for {settings.planned_tasks}, and {task.name} is one more.")
+        if not self.tasks:
+            if self._first_task_trains_the_base():
+                if settings.planned_tasks != 1:  # refuse a budget now, and not after the base is trained
+                    _budget(trainer.new_network(task), self._increment())
+                self.shared = self.first_body(task)
+                return
+            self.shared = self.pretrained_body() if trainer.pretrained else self._generic_body(task)
+        self.tasks[task.name] = trainer.reuse(perturb, task, self.shared, settings, self._increment())
+
+    def _first_task_trains_the_base(self) -> bool:
+        """An untrained base serves where a task can afford convolutions of its own, so `auto` takes it there."""
+        parameters = list(self.trainer.template.parameters())
+        kernels, body = sum(each.numel() for each in parameters if each.dim() == 4), sum(map(Tensor.numel, parameters))
+        is_generic = self.settings.base == "generic" or (
+            self.settings.base == "auto" and 0 < kernels <= _USUAL_INCREMENT * body / 2
+        )
+        return not (is_generic or self.trainer.pretrained)
+
+    def _generic_body(self, task: Task) -> Tensors:
+        network = self.trainer.new_network(task, self.pretrained_body())
+        with self.trainer.seeded(None, "generic base"):
+            localise(network, torch.zeros(2, *self.trainer.shape, device=self.trainer.device))
+        return split_head(snapshot(network.tensors()))[0]
+
+    def _increment(self) -> float | None:
+        """The tighter of the two budgets, for one task."""
+        settings, limits = self.settings, [self.settings.task_increment]
+        if settings.max_increment and settings.planned_tasks:
+            limits.append(settings.max_increment / (settings.planned_tasks - self._first_task_trains_the_base()))
+            # Settings can change between tasks, so what the earlier ones took is not always their share.
+            left = settings.max_increment - (self.size().increment if self.tasks else 0.0)
+            limits.append(max(left, 1e-12))
+        return min(filter(None, limits), default=None)
+
+    def assemble(self, own: Tensors) -> nn.Module:
+        return self.trainer.network(merge(self.shared, own))
+
+    def ranks(self, own: Tensors) -> dict[str, tuple[int, int]]:
+        layers = Network(self.trainer.template, nn.Identity(), self.trainer.layout).weights()
+        found = ranks_of(own)
+        for name, weight in layers.items():
+            if name in own or (f"{name}:r" in own and name not in found):
+                full = min(weight.flatten(1).shape)
+                found[name] = full if name in own else 0, full
+        return {name: found[name] for name in layers if name in found}
+
+
+def _budget(network: Network, increment: float | None) -> tuple[dict[str, LayerCost], int]:
+    """The layers' prices, and the parameters that a task may spend on them beside its head, biases and norm layers."""
+    layers = network.layers()
+    costs = {name: LayerCost.of(getattr(module, slot), getattr(module, "groups", 1)) for name, module, slot in layers}
+    body = sum(parameter.numel() for parameter in network.body.parameters())
+    personal = sum(tensor.numel() for tensor in network.personal().values() if isinstance(tensor, nn.Parameter))
+    least = personal + sum(cost.at(0) for cost in costs.values())
+    budget = max(int(_USUAL_INCREMENT * body), 2 * least) if increment is None else int(increment * body)
+    if budget < least:
+        raise InputError(
+            f"The budget leaves a task {budget:,} parameters, and its head, biases, norm layers and scales need "
+            f"{least:,}: an increment of {least / body + 5e-5:.4f} per task."
+        )
+    return costs, budget - personal
+
+
+def perturb(
+    trainer: Trainer, task: Task, base: Tensors, settings: HALRPPlusSettings, increment: float | None
+) -> Tensors:
+    """Learn a task's own tensors: warm up, spend the budget, fine-tune."""
+    recipe, network = trainer.recipe, trainer.new_network(task, base)
+    costs, allowance = _budget(network, increment)
+    warm_up(trainer, task, network, settings.warmup_epochs)
+
+    layers, hessian = decompose(network, base, task.train, recipe.batch_size, settings.importance_examples, True)
+    priority: dict[str, Tensor] = {}
+    for name, layer in layers.items():
+        weight = hessian[name] / base[name].numel() if settings.ranking == "hessian" else 1.0
+        priority[name] = weight * layer.energy / costs[name].per_rank
+        if settings.ranking == "uniform":
+            priority[name] = -torch.arange(len(layer.energy), dtype=torch.float32)
+    ranks = spend(priority, costs, allowance)
+
+    weights, personal = network.weights(), network.personal()
+    whole = {name: weights[name] for name, rank in ranks.items() if costs[name].at(rank) == costs[name].whole}
+    perturbations = {name: layer.truncate(ranks[name]) for name, layer in layers.items() if name not in whole}
+    network.load({name: base[name] for name in perturbations})
+    attach(network, perturbations)
+
+    own = personal | whole | factors_of(perturbations)
+    matrices = [tensor for name, tensor in own.items() if name not in personal and tensor.dim() > 1]
+    rest = [tensor for name, tensor in own.items() if name in personal or tensor.dim() == 1]
+    fine = replace(recipe, epochs=recipe.epochs - settings.warmup_epochs, lr=recipe.lr * settings.lr_scale)
+    groups = [Group(matrices, recipe.weight_decay), Group(rest)]
+    trainer.fit(task, "fine-tune", groups, trainer.cross_entropy(network), fine)
+    return snapshot(own)
