@@ -81,7 +81,7 @@ class Method:
         return body
 
     def pretrained_body(self) -> Tensors:
-        return snapshot(Network(self.trainer.template, nn.Identity(), self.trainer.layout).tensors())
+        return snapshot(self.trainer.headless().tensors())
 
     def step(self, task: Task) -> None:
         """`learn`, made repeatable: the result is the same after a restore as in an unbroken run."""

@@ -92,6 +92,10 @@ class Trainer:
         enabled = self.recipe.precision == "bfloat16" and self.device.type != "meta"
         return torch.autocast(self.device.type if enabled else "cpu", torch.bfloat16, enabled, cache_enabled=False)
 
+    def headless(self) -> Network:
+        """The template itself, for its layers and tensors by name. It must not be changed."""
+        return Network(self.template, nn.Identity(), self.layout)
+
     def new_network(self, task: Task, body: Mapping[str, Tensor] | None = None) -> Network:
         """A network in training mode with a new head: on `body`'s tensors, else pretrained, else random."""
         with self.seeded(task, "body"):

@@ -8,9 +8,9 @@ from torch import Tensor, nn
 
 from halrp.data import Task
 from halrp.errors import InputError
-from halrp.generic_base import localise
+from halrp.generic_base import generic_body, suits_generic_base
 from halrp.method import Method
-from halrp.network import Network, Tensors, snapshot, split_head
+from halrp.network import Network, Tensors, snapshot
 from halrp.perturbation import attach, factors_of, merge, ranks_of
 from halrp.ranks import LayerCost, spend
 from halrp.settings import Recipe, Settings, bounded
@@ -56,23 +56,13 @@ class HALRPPlus(Method):
                     _budget(trainer.new_network(task), self._increment())
                 self.shared = self.first_body(task)
                 return
-            self.shared = self.pretrained_body() if trainer.pretrained else self._generic_body(task)
+            self.shared = self.pretrained_body() if trainer.pretrained else generic_body(trainer)
         self.tasks[task.name] = trainer.reuse(perturb, task, self.shared, settings, self._increment())
 
     def _first_task_trains_the_base(self) -> bool:
-        """An untrained base serves where a task can afford convolutions of its own, so `auto` takes it there."""
-        parameters = list(self.trainer.template.parameters())
-        kernels, body = sum(each.numel() for each in parameters if each.dim() == 4), sum(map(Tensor.numel, parameters))
-        is_generic = self.settings.base == "generic" or (
-            self.settings.base == "auto" and 0 < kernels <= _USUAL_INCREMENT * body / 2
-        )
-        return not (is_generic or self.trainer.pretrained)
-
-    def _generic_body(self, task: Task) -> Tensors:
-        network = self.trainer.new_network(task, self.pretrained_body())
-        with self.trainer.seeded(None, "generic base"):
-            localise(network, torch.zeros(2, *self.trainer.shape, device=self.trainer.device))
-        return split_head(snapshot(network.tensors()))[0]
+        if self.trainer.pretrained or self.settings.base == "generic":
+            return False
+        return self.settings.base == "first_task" or not suits_generic_base(self.trainer)
 
     def _increment(self) -> float | None:
         """The tighter of the two budgets, for one task."""
@@ -88,7 +78,7 @@ class HALRPPlus(Method):
         return self.trainer.network(merge(self.shared, own))
 
     def ranks(self, own: Tensors) -> dict[str, tuple[int, int]]:
-        layers = Network(self.trainer.template, nn.Identity(), self.trainer.layout).weights()
+        layers = self.trainer.headless().weights()
         found = ranks_of(own)
         for name, weight in layers.items():
             if name in own or (f"{name}:r" in own and name not in found):

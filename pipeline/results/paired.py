@@ -2,8 +2,9 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.special import stdtr, stdtrit
@@ -15,7 +16,7 @@ from pipeline.results.intervals import LEVEL, opd_without_each_seed
 
 METRICS = ("acc", "val_acc", "bwt", "mopd", "aopd")
 SETTING = ("benchmark", "seeding", "fraction")  # what two groups must share to be compared
-_OVER_TASKS = {"mopd": np.max, "aopd": np.mean}
+_OVER_TASKS: dict[str, Callable[..., Any]] = {"mopd": np.max, "aopd": np.mean}
 MAX_PAIRS = 100_000
 
 
@@ -23,7 +24,7 @@ MAX_PAIRS = 100_000
 class Difference:
     """`first` minus `second`. Without a second seed, all but `value` is NaN."""
 
-    setting: tuple[str, str, float]
+    setting: tuple[str | float, ...]  # the values of `SETTING`
     first: str
     second: str
     value: float
@@ -97,7 +98,7 @@ def differences(grids: Iterable[Grid], metric: str, baseline: str | None = None)
     pairs = ((a, b, _test(a[1], b[1], metric)) for a, b in _pairs(list(grids), baseline))
     tests = [(a, b, test) for a, b, test in pairs if test]
     adjusted = holm(np.array([test[2] for *_, test in tests]))
-    tail = (1 - LEVEL) / 2 / max(1, np.count_nonzero(~np.isnan(adjusted)))
+    tail = (1 - LEVEL) / 2 / max(1, int(np.isfinite(adjusted).sum()))
     found = []
     for ((first, grid), (second, _), (value, error, p, orders, seeds)), p_holm in zip(tests, adjusted, strict=True):
         half, setting = float(stdtrit(seeds - 1, 1 - tail)) * error, tuple(grid.labels[key] for key in SETTING)

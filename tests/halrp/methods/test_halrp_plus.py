@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from torch import nn
 
 from halrp import InputError, Learner, Recipe, Trainer
-from halrp.generic_base import localise
+from halrp.generic_base import generic_body, suits_generic_base
 from halrp.ranks import LayerCost, spend
-from halrp.registry import find_method, find_model
+from halrp.registry import find_model
 from tests import toy
 from tests.halrp.methods.running import assert_identical
 
@@ -96,25 +96,25 @@ def test_no_choice_of_ranks_at_that_size_holds_more_importance(layers, budget):
         assert worth(chosen.values()) >= best - slack - 1e-5
 
 
-def test_localised_units_bear_a_shift_and_keep_their_size():
+def test_a_generic_bases_units_bear_a_shift_and_keep_their_size():
     torch.manual_seed(0)
     layers = nn.Conv2d(3, 8, 1), nn.Flatten(), nn.Linear(8 * 12 * 12, 8 * 12 * 12), nn.Linear(8 * 12 * 12, 5)
-    network = Trainer(lambda: nn.Sequential(*layers), toy.SHAPE, Recipe(), device="cpu").new_network(TASKS[0])
-    before, maps = [layer.weight.detach().clone() for layer in layers[2:]], torch.randn(50, 8, 12, 12)
-    localise(network, torch.zeros(2, *toy.SHAPE))
+    base = generic_body(Trainer(lambda: nn.Sequential(*layers), toy.SHAPE, Recipe(), device="cpu"))
+    maps = torch.randn(50, 8, 12, 12)
 
     def likeness(weight):
         return torch.cosine_similarity(*((x.flatten(1) @ weight.T).flatten() for x in (maps, maps.roll(1, 3))), 0)
 
-    assert likeness(before[0]).abs() < 0.1 and likeness(layers[2].weight) > 0.85
-    torch.testing.assert_close(layers[2].weight.norm(dim=1), before[0].norm(dim=1))
-    assert torch.equal(layers[3].weight, before[1])  # it has as many inputs, but they are not a map
+    assert likeness(layers[2].weight).abs() < 0.1 and likeness(base["body.2.weight"]) > 0.85
+    torch.testing.assert_close(base["body.2.weight"].norm(dim=1), layers[2].weight.norm(dim=1))
+    assert torch.equal(base["body.3.weight"], layers[3].weight)  # it has as many inputs, but they are not a map
 
 
-@pytest.mark.parametrize(
-    ("model", "generic"), [("lenet", True), ("alexnet", False), ("resnet18", False), ("mlp", False)]
-)
-def test_the_base_is_generic_where_the_convolutions_are_small(model, generic):
+def test_only_models_built_like_lenet_get_a_generic_base():
+    def transformer():  # its one convolution is small too
+        return nn.Sequential(nn.Conv2d(3, 4, 4, 4), nn.Flatten(2), nn.TransformerEncoderLayer(64, 2, batch_first=True))
+
     shape = (3, 32, 32)
-    method = find_method("halrp_plus")(Trainer(find_model(model, shape), shape, Recipe(), device="cpu"))
-    assert method._first_task_trains_the_base() != generic
+    models = {name: find_model(name, shape) for name in ("lenet", "alexnet", "resnet18", "mlp")} | {"": transformer}
+    trainers = {name: Trainer(model, shape, Recipe(), device="cpu") for name, model in models.items()}
+    assert [name for name, trainer in trainers.items() if suits_generic_base(trainer)] == ["lenet"]
