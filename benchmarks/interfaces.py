@@ -4,7 +4,6 @@ python -m benchmarks.interfaces [--images 10000]      (from a checkout, on Linux
 """
 
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -15,7 +14,8 @@ import click
 import numpy as np
 from PIL import Image
 
-ROOT = Path(__file__).parent.parent
+from benchmarks.checkout import copy_stages
+
 CLASSES = 20
 PARAMS = """
 data: {benchmark: custom, path: images, classes_per_task: 10}
@@ -49,12 +49,7 @@ COMMANDS = {
 
 
 def make_project(folder: Path, images: int) -> None:
-    for name in ("halrp", "pipeline", "stages"):
-        shutil.copytree(ROOT / name, folder / name)
-    for name in ("dvc.yaml", ".dvcignore"):
-        shutil.copy(ROOT / name, folder)
-    (folder / ".dvc").mkdir()
-    (folder / ".dvc/config").write_text((ROOT / ".dvc/config").read_text() + "    no_scm = true\n")
+    copy_stages(folder)
     (folder / "params.yaml").write_text(PARAMS)
     (folder / "library.py").write_text(LIBRARY.format(count=images // CLASSES))
     random = np.random.default_rng(0)

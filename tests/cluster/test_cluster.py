@@ -2,15 +2,14 @@
 
 import re
 import shlex
-import shutil
 from types import SimpleNamespace
 
 import pytest
 
+from benchmarks.checkout import copy_stages
 from pipeline.tracking import ENVIRONMENT
 from tests.cluster.hosts import ADDRESSES, Network, available
 from tests.sweeps import (
-    ROOT,
     Marks,
     assert_one_finished_run_per_trial,
     assert_same_results,
@@ -83,12 +82,7 @@ def test_dvc_repro_against_the_cluster(cluster, marks, local):
     marks.reset()
     folder = marks.project(cluster.head.disk / "checkout")
     (folder / "params.yaml").write_text((folder / "params.yaml").read_text() + "run: {device: cpu}\n")
-    for name in ("halrp", "pipeline", "stages"):
-        shutil.copytree(ROOT / name, folder / name)
-    for name in ("dvc.yaml", ".dvcignore"):
-        shutil.copy(ROOT / name, folder)
-    (folder / ".dvc").mkdir()
-    (folder / ".dvc/config").write_text((ROOT / ".dvc/config").read_text() + "    no_scm = true\n")
+    copy_stages(folder)
     cluster.head.run("env", "RAY_ADDRESS=auto", "dvc", "repro", folder="checkout")
     assert_same_results(folder / "results", local)
     assert {host for host, _ in marks.started(0)} == {"node1", "node2"}
