@@ -5,8 +5,10 @@ from torch import nn
 from torch.testing import assert_close
 
 from halrp import InputError
+from halrp.methods.halrp import HALRP
 from halrp.network import snapshot
 from halrp.ranks import curvature
+from halrp.recipes import preset, recipe_names
 from tests import toy
 
 TASKS = [toy.task(index) for index in range(4)]
@@ -102,3 +104,10 @@ def test_a_warm_up_shrinks_to_fit_unless_the_user_set_it():
 def test_a_model_with_nothing_to_perturb_is_refused():
     with pytest.raises(InputError, match="no trainable Linear or Conv2d"):
         learn(TASKS[:2], body=nn.Flatten)
+
+
+@pytest.mark.parametrize("benchmark", ["", "cifar100-superclass", "pmnist"])
+@pytest.mark.parametrize("recipe", recipe_names())
+def test_no_recipe_prunes_factors_that_have_no_l1_penalty(recipe, benchmark):
+    values = preset(recipe, benchmark, "lenet", HALRP)
+    assert (values["pruning"] == "none") == (values["l1"] == 0)
