@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -27,6 +28,22 @@ def gates(v: Tensor, sigma: Tensor) -> Tensor:
     return v.sigmoid().view(-1, *[1] * (sigma.dim() - 1))
 
 
+class _Gated(torch.autograd.Function):
+    """τ + σ ⊙ gates. Autograd's own backward pass for `addcmul` writes two more tensors of the weight's size."""
+
+    @staticmethod
+    def forward(ctx: Any, tau: Tensor, sigma: Tensor, gate: Tensor) -> Tensor:
+        ctx.save_for_backward(sigma, gate)
+        return torch.addcmul(tau, sigma, gate)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        sigma, gate = ctx.saved_tensors
+        scratch = torch.mul(grad, sigma, out=torch.empty_like(sigma))
+        grad_gate = scratch.sum_to_size(gate.shape).clone()
+        return grad, torch.mul(grad, gate, out=scratch) if ctx.needs_input_grad[1] else None, grad_gate
+
+
 class _Sum(WeightForm):
     def __init__(self, tau: Tensor) -> None:
         super().__init__()
@@ -34,7 +51,7 @@ class _Sum(WeightForm):
         self.v = nn.Parameter(torch.randn(len(tau), device=tau.device) / len(tau) ** 0.5)
 
     def forward(self, sigma: Tensor) -> Tensor:
-        return torch.addcmul(self.tau, sigma, gates(self.v, sigma))
+        return _Gated.apply(self.tau, sigma, gates(self.v, sigma))
 
 
 class Additive(Method):

@@ -29,7 +29,8 @@ def _maxima(x: Tensor) -> Tensor:
 class _NormPool(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, mean: Tensor, scale: Tensor) -> Tensor:
-        pooled, where = F.max_pool2d(x, 2, return_indices=True)
+        # Frozen layers below, or a teacher, need no record of where the maxima were.
+        pooled, where = F.max_pool2d(x, 2, return_indices=True) if x.requires_grad else (_maxima(x), None)
         width = pooled.shape[3]
         normal = torch.addcmul((-mean * scale).repeat(width), _rows(pooled), scale.repeat(width))
         out = torch.addcmul(bias.repeat(width), normal, weight.repeat(width)).relu_()
@@ -44,6 +45,8 @@ class _NormPool(torch.autograd.Function):
         grad = torch.ops.aten.threshold_backward(_rows(grad), out, 0)
         grad_bias = grad.sum(0).view(-1, channels).sum(0)
         grad_weight = (grad * normal).sum(0).view(-1, channels).sum(0)
+        if where is None:
+            return None, grad_weight, grad_bias, None, None
         # Every value moves the batch statistics; the maxima also reach the output directly.
         gain, values = weight * scale, x.numel() // channels
         slope = -gain * scale * grad_weight / values

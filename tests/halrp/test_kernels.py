@@ -55,22 +55,23 @@ def test_a_narrow_strided_pointwise_convolution_has_the_plain_gradients(size, st
     assert_close(ours.weight.grad, plain.weight.grad, atol=1e-2, rtol=1e-4)
 
 
-@given(pairs(2, 9), st.integers(2, 5), st.booleans(), st.sampled_from([0.1, None]))
-def test_norm_pool_equals_the_three_layers(size, channels, negative_scale, momentum):
+@given(pairs(2, 9), st.integers(2, 5), st.booleans(), st.sampled_from([0.1, None]), st.booleans())
+def test_norm_pool_equals_the_three_layers(size, channels, negative_scale, momentum, frozen):
     torch.manual_seed(0)
     ours, norm = NormPool(channels, momentum=momentum), nn.BatchNorm2d(channels, momentum=momentum)
     with torch.no_grad():
         ours.weight.uniform_(0.5, 2)[0] *= -1 if negative_scale else 1
         ours.bias.normal_()
     norm.load_state_dict(ours.state_dict())
-    x = (3 + 2 * torch.randn(4, channels, *size)).to(memory_format=torch.channels_last).requires_grad_()
+    x = (3 + 2 * torch.randn(4, channels, *size)).to(memory_format=torch.channels_last)
+    inputs = [] if frozen else [x.requires_grad_()]
     for training in (True, True, False):
         got, expected = ours.train(training)(x), F.max_pool2d(norm.train(training)(x).relu(), 2)
         upstream = torch.randn_like(expected)
         assert_close(got, expected, atol=1e-4, rtol=1e-4)
         assert_close(
-            torch.autograd.grad(got, [x, *ours.parameters()], upstream),
-            torch.autograd.grad(expected, [x, *norm.parameters()], upstream),
+            torch.autograd.grad(got, [*inputs, *ours.parameters()], upstream),
+            torch.autograd.grad(expected, [*inputs, *norm.parameters()], upstream),
             atol=1e-4,
             rtol=1e-4,
         )
