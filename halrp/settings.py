@@ -36,6 +36,9 @@ class Settings:
     def check(self, recipe: "Recipe") -> None:
         """Raise `InputError` if these settings cannot be trained under `recipe`."""
 
+    def check_task_count(self, count: int) -> None:
+        """Raise `InputError` if these settings do not allow `count` tasks. A sweep asks before it trains."""
+
 
 def _check_number(name: str, value: Any, bounds: dict[str, float]) -> None:
     is_number = isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)

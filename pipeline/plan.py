@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from halrp.errors import InputError
-from halrp.registry import find_model, module_of
+from halrp.registry import find_method, find_model, module_of
 from pipeline.code import code_digest
 from pipeline.config import Config
 from pipeline.data.benchmarks import Prepared, TaskDefinition
@@ -163,8 +163,10 @@ def make_plan(config: Config, setups: dict[str, Setup], prepared: Prepared, rows
     orders = _orders(config, setups, len(prepared.tasks))
     check_grid(config, sum(map(len, orders.values())))
     for name, setup in setups.items():
-        if (planned := setup.settings.get("planned_tasks")) and planned < len(prepared.tasks):
-            raise InputError(f"methods.{name}.planned_tasks: {planned} is less than the {len(prepared.tasks)} tasks.")
+        try:
+            find_method(setup.method).Settings(**setup.settings).check_task_count(len(prepared.tasks))
+        except InputError as error:
+            raise InputError(f"methods.{name}.{error}") from None
     cells = list(itertools.product(sweep.seeds, sweep.fractions))
     used = ("train", "val", "test") if test else ("train", "val")
     splits = {_split_key(*cell): _make_split(prepared, rows, *cell, used) for cell in cells}

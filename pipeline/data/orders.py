@@ -69,14 +69,14 @@ def parse_orders(value: Any) -> list[str | Order] | None:
 def one_per_first_task(tasks: int) -> dict[str, Order]:
     """The identity's rotations, named as among all orders while those are few enough to be trained."""
     rotations = [(*range(first, tasks), *range(first)) for first in range(tasks)]
-    return {_spelled(order) if can_train_all(tasks) else f"from-{order[0]}": order for order in rotations}
+    return {spelled(order) if can_train_all(tasks) else f"from-{order[0]}": order for order in rotations}
 
 
 def can_train_all(tasks: int) -> bool:
     return math.factorial(tasks) <= MAX_ORDERS
 
 
-def _spelled(order: Order) -> str:
+def spelled(order: Order) -> str:
     return "-".join(map(str, order))
 
 
@@ -93,7 +93,7 @@ def resolve_orders(value: Any, tasks: int) -> dict[str, Order]:
     for item in items:
         if isinstance(item, str) and item not in named:
             continue
-        name, order = (item, named[item]) if isinstance(item, str) else (_spelled(item), item)
+        name, order = (item, named[item]) if isinstance(item, str) else (spelled(item), item)
         if sorted(order) != list(range(tasks)):
             raise InputError(f"sweep.orders: {list(order)} must hold each task id from 0 to {tasks - 1} once.")
         if order in names:

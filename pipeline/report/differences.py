@@ -13,11 +13,8 @@ from pipeline.report.text import counted, number, printable
 from pipeline.results.grids import grids
 from pipeline.results.merge import read_merged
 from pipeline.results.paired import METRICS, SETTING, Difference, differences
+from pipeline.results.summary import nan_as_null
 from pipeline.store.files import open_files
-
-
-def _known(**values: float) -> dict[str, str | float | None]:
-    return {name: None if math.isnan(value) else value for name, value in values.items()}
 
 
 def _row(each: Difference) -> list[Cell]:
@@ -26,8 +23,8 @@ def _row(each: Difference) -> list[Cell]:
     return [
         *(Cell(str(value), values={name: value}) for name, value in names.items()),
         Cell(number(each.value), values={"difference": each.value}),
-        Cell(interval, values=_known(low=each.low, high=each.high)),
-        Cell("–" if math.isnan(each.p) else f"{each.p_holm:.2g}", values=_known(p=each.p, p_holm=each.p_holm)),
+        Cell(interval, values=nan_as_null(low=each.low, high=each.high)),
+        Cell("–" if math.isnan(each.p) else f"{each.p_holm:.2g}", values=nan_as_null(p=each.p, p_holm=each.p_holm)),
         Cell(f"{each.orders} × {each.seeds}", values={"n_orders": each.orders, "n_seeds": each.seeds}),
     ]
 

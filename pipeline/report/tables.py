@@ -8,6 +8,7 @@ import numpy as np
 
 from pipeline.report.study import Group, Study
 from pipeline.report.text import number, percent
+from pipeline.results.summary import has_exact_opd
 
 SCORES = {"acc": "ACC", "bwt": "BWT", "mopd": "MOPD", "aopd": "AOPD"}
 MAX_FRACTION_COLUMNS = 8
@@ -81,7 +82,7 @@ def scores(groups: list[Group]) -> Table:
     caption = (
         "Test accuracy in percent, with 95% intervals over seeds. Higher ACC is better, and lower is for the rest."
     )
-    if exact := [group.method for group in groups if group.summary["all_orders"] and group.summary["mopd"] is not None]:
+    if exact := [group.method for group in groups if has_exact_opd(group.summary)]:
         caption += f" OPD is over all possible orders for {', '.join(exact)}."
     withheld: dict[str, list[str]] = {}
     for group in groups:

@@ -5,6 +5,7 @@ import json
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,7 @@ class Grid:
             return None
         return [int(trial["sequence"].partition("-")[0]) for trial in self.trials[:: len(self.seeds)]]
 
+    @cached_property
     def covers_all_orders(self) -> bool:
         tasks = self.final.shape[2]
         return len(set(self.first_tasks() or ())) == tasks or len(self.orders) == math.factorial(tasks)

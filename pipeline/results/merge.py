@@ -9,10 +9,9 @@ import pyarrow.compute as pc
 
 from halrp.errors import InputError
 from pipeline import workspace
+from pipeline.results.grids import Row
 from pipeline.results.tables import COLUMNS, GROUP, PER_TRIAL, Tables, read_tables
 from pipeline.store.files import open_files
-
-Row = dict[str, Any]
 
 
 class _Meanings:

@@ -61,7 +61,7 @@ def _test(a: Grid, b: Grid, metric: str) -> tuple[float, float, float, int, int]
     """(difference, its error, p, orders, seeds) on the orders and seeds that both have. None if that is too few."""
     seeds, orders = sorted({*a.seeds} & {*b.seeds}), sorted({*a.orders} & {*b.orders})
     # A group that stands for all orders with a few must not cut another's down to those few.
-    whole = a.covers_all_orders() and b.covers_all_orders() and metric in _OVER_TASKS
+    whole = metric in _OVER_TASKS and a.covers_all_orders and b.covers_all_orders
     if not seeds or not (orders or whole):
         return None
     (x, xs), (y, ys) = (_estimate(grid, metric, grid.orders if whole else orders, seeds) for grid in (a, b))

@@ -41,8 +41,12 @@ _OPD = pa.schema(
 )
 
 
-def _null_if_nan(value: float) -> float | None:
-    return None if math.isnan(value) else float(value)
+def nan_as_null(**values: float) -> Row:
+    return {name: None if math.isnan(value) else float(value) for name, value in values.items()}
+
+
+def has_exact_opd(summary: Row) -> bool:
+    return summary["all_orders"] and summary["mopd"] is not None
 
 
 def _summary_row(grid: Grid) -> Row:
@@ -53,11 +57,11 @@ def _summary_row(grid: Grid) -> Row:
     figures |= dict(zip(_BOUNDS, itertools.chain(*intervals), strict=True))
     if grid.labels["seeding"] == "position":
         figures |= dict(zip(_NOISE, (*noise_floor(grid.final), order_p_value(grid.final)), strict=True))
-    row = grid.labels | {name: _null_if_nan(value) for name, value in figures.items()}
+    row = grid.labels | nan_as_null(**figures)
     if len(grid.orders) > 1:
         by_seed = np.ptp(grid.final, axis=0)
         row |= {"mopd_by_seed": by_seed.max(axis=1).tolist(), "aopd_by_seed": by_seed.mean(axis=1).tolist()}
-    row |= {"n_orders": len(grid.orders), "n_seeds": len(grid.seeds), "all_orders": grid.covers_all_orders()}
+    row |= {"n_orders": len(grid.orders), "n_seeds": len(grid.seeds), "all_orders": grid.covers_all_orders}
     row |= {"orders": grid.orders, "seeds": grid.seeds}
     return row | {name: grid.trials[0][name] for name in ("settings", "changed")}
 
@@ -65,7 +69,7 @@ def _summary_row(grid: Grid) -> Row:
 def _opd_rows(grid: Grid) -> Iterator[Row]:
     by_order, first_tasks = grid.final.mean(axis=1), grid.first_tasks()
     for task, opd in enumerate(metrics.opd(grid.final)):
-        row = grid.labels | {"task": task, "opd": _null_if_nan(opd)}
+        row = grid.labels | {"task": task} | nan_as_null(opd=opd)
         if opd > 1e-9:
             for end, index in (("best", by_order[:, task].argmax()), ("worst", by_order[:, task].argmin())):
                 row |= {f"{end}_order": grid.orders[index], f"{end}_first_task": first_tasks and first_tasks[index]}
@@ -118,5 +122,5 @@ def print_summary(summary: pa.Table) -> None:
             cells.append(pair(fmean(row["mopd_by_seed"]), fmean(row["aopd_by_seed"])))
             cells += [pair(row["noise_mopd"], row["noise_aopd"]), f"{row['order_p']:.4f}"]
     print_table(header, rows)
-    if exact := dict.fromkeys(row["method"] for row in groups if row["all_orders"] and row["mopd"] is not None):
+    if exact := dict.fromkeys(row["method"] for row in groups if has_exact_opd(row)):
         console.print(f"OPD is over all orders for {', '.join(exact):.300}. opd.parquet names the best and the worst.")

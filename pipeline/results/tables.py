@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 
 from halrp import metrics
 from halrp.errors import InputError
+from pipeline.data.orders import spelled
 from pipeline.errors import SweepError
 from pipeline.hashing import digest
 from pipeline.plan import Plan, Trial
@@ -71,7 +72,7 @@ def _chunk(plan: Plan, trials: list[Trial], results: Iterator[Record | None]) ->
     for index, (trial, result) in enumerate(zip(trials, results, strict=False)):
         if result is None:
             raise SweepError(f"The store has no result for {trial} [{trial.key[:8]}].")
-        data, sequence = digest(plan.split(trial).digests), "-".join(map(str, plan.orders[trial.order]))
+        data, sequence = digest(plan.split(trial).digests), spelled(plan.orders[trial.order])
         for name, row in _rows(result["steps"], (*settings[trial.method], data, sequence)):
             rows[name].append(row)
             owners[name].append(index)
