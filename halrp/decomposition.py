@@ -27,7 +27,7 @@ class Decomposition:
 
     def __init__(self, free: Tensor, base: Tensor, groups: int = 1, whole_kernel: bool = False) -> None:
         self.r, self.s = fit_scales(free, base, groups)
-        residual = grouped(free - effective_weight(base, self.r, self.s), 1)[0]
+        residual = self.residual = grouped(free - effective_weight(base, self.r, self.s), 1)[0]
         matrix, positions = (residual.flatten(1), 1) if whole_kernel else (residual.mean(2), residual.shape[2])
         # The Gram matrix of the short side gives every singular value and that side's vectors: for
         # 800 x 3200 in 0.1 s, against 0.6 s for an SVD. The long side is formed for the kept ranks only.
@@ -46,3 +46,23 @@ class Decomposition:
         root = long.norm(dim=0).sqrt().clamp(min=1e-10)
         u, v = short * root, long / root
         return Perturbation(self.r, self.s, *((v, u) if self.transposed else (u, v)))
+
+
+class Patterns:
+    """A convolution's residual as mixes of a few patterns over the kernel's positions, which all its filters share.
+
+    Learned filters are smooth, so this can hold more than ranks across channels do, and no channel is left out.
+    """
+
+    def __init__(self, layer: Decomposition) -> None:
+        self.layer, filters = layer, layer.residual.flatten(0, 1)
+        self.price = sum(filters.shape)  # of a rank, in parameters
+        squares, vectors = torch.linalg.eigh(filters.T @ filters)
+        self.vectors, self.energy = vectors.flip(1), squares.flip(0).clamp(min=0)
+
+    def truncate(self, rank: int) -> Perturbation:
+        """V has the patterns. U is shaped like a kernel over them, so that it trains as one."""
+        layer, patterns = self.layer, self.vectors[:, :rank].clone()
+        if not rank:
+            return layer.truncate(0)
+        return Perturbation(layer.r, layer.s, (layer.residual @ patterns)[:, :, None], patterns)

@@ -21,6 +21,7 @@ def effective_weight(base: Tensor, r: Tensor, s: Tensor, u: Tensor | None = None
     """`r` has an entry per output and `s` one per input channel.
 
     `v` has a row per kernel entry, or one per input channel, and then U Vᵀ is added at every kernel position.
+    Or `v` has a row per kernel position, and `u` is (output, input, 1, rank).
     """
     groups = len(s) // base.shape[1]
     scales = r.view(groups, -1, 1) * s.view(groups, 1, -1)
@@ -75,4 +76,4 @@ def merge(base: Tensors, own: Tensors) -> Tensors:
 def ranks_of(own: Tensors) -> dict[str, tuple[int, int]]:
     """(rank, full rank) of each layer that has `u` and `v`."""
     pairs = {name[:-2]: (u, own[f"{name[:-2]}:v"]) for name, u in own.items() if name.endswith(":u")}
-    return {name: (u.shape[1], min(len(u), len(v))) for name, (u, v) in pairs.items()}
+    return {name: (v.shape[1], min(u.shape[:-1].numel(), len(v))) for name, (u, v) in pairs.items()}

@@ -1,7 +1,6 @@
 """Hessian-aware rank selection across layers."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
@@ -39,30 +38,3 @@ def select_ranks(importance: Mapping[str, Tensor], alpha: float, max_rank: int) 
     kept = len(values) if alpha == 1 else int(torch.searchsorted(running, alpha * running[-1])) + 1
     counts = torch.bincount(layer[order[:kept]], minlength=len(importance))
     return dict(zip(importance, counts.clamp(1, max_rank).tolist(), strict=True))
-
-
-@dataclass(frozen=True)
-class LayerCost:
-    """A layer's price in parameters."""
-
-    scales: int
-    per_rank: int
-    whole: int  # of a weight of the task's own, which takes the place of factors that would cost more
-
-    @staticmethod
-    def of(weight: Tensor, groups: int) -> "LayerCost":
-        return LayerCost(len(weight) + weight.shape[1] * groups, sum(weight.flatten(1).shape), weight.numel())
-
-    def at(self, rank: int) -> int:
-        return min(self.scales + rank * self.per_rank, self.whole)
-
-
-def spend(priority: Mapping[str, Tensor], costs: Mapping[str, LayerCost], budget: int) -> dict[str, int]:
-    """Go through all layers' ranks from the highest `priority` down, and take each that the budget still allows."""
-    names = [name for name, values in priority.items() for _ in range(len(values))]
-    order = torch.cat([values.cpu() for values in priority.values()]).argsort(descending=True, stable=True)
-    ranks, left = dict.fromkeys(priority, 0), budget - sum(cost.at(0) for cost in costs.values())
-    for name in (names[index] for index in order.tolist()):
-        if (price := costs[name].at(ranks[name] + 1) - costs[name].at(ranks[name])) <= left:
-            ranks[name], left = ranks[name] + 1, left - price
-    return ranks

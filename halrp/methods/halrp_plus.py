@@ -3,16 +3,15 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
-import torch
-from torch import Tensor, nn
+from torch import nn
 
+from halrp.allocation import LayerCost, Ranking, allocate
 from halrp.data import Task
 from halrp.errors import InputError
 from halrp.generic_base import generic_body, suits_generic_base
 from halrp.method import Method
 from halrp.network import Network, Tensors, snapshot
 from halrp.perturbation import attach, factors_of, merge, ranks_of
-from halrp.ranks import LayerCost, spend
 from halrp.settings import Recipe, Settings, bounded
 from halrp.trainer import Group, Trainer
 from halrp.warm_up import check_warm_up, decompose, warm_up
@@ -26,7 +25,7 @@ class HALRPPlusSettings(Settings):
     task_increment: float | None = bounded(None, gt=0)  # the budget of each task, as a share of the body
     max_increment: float | None = bounded(None, gt=0)  # or that of all `planned_tasks` together
     planned_tasks: int | None = bounded(None, ge=1)
-    ranking: Literal["hessian", "singular", "uniform"] = "hessian"
+    ranking: Ranking = "hessian"
     warmup_epochs: float = bounded(1.0, gt=0)
     importance_examples: int = bounded(256, ge=1)
     lr_scale: float = bounded(2.5, gt=0)  # of the learning rate while fine-tuning
@@ -35,6 +34,10 @@ class HALRPPlusSettings(Settings):
         check_warm_up(self.warmup_epochs, recipe)
         if (self.max_increment is None) != (self.planned_tasks is None):
             raise InputError("max_increment: it needs planned_tasks, and they need it. Or set task_increment alone.")
+
+    def check_task_count(self, count: int) -> None:
+        if self.planned_tasks and count > self.planned_tasks:
+            raise InputError(f"planned_tasks: {self.planned_tasks} is less than the {count} tasks.")
 
 
 class HALRPPlus(Method):
@@ -48,8 +51,7 @@ class HALRPPlus(Method):
 
     def learn(self, task: Task) -> None:
         trainer, settings = self.trainer, self.settings
-        if settings.planned_tasks and len(self.tasks) >= settings.planned_tasks:
-            raise InputError(f"planned_tasks: the budget is for {settings.planned_tasks}, and {task.name} is one more.")
+        settings.check_task_count(len(self.tasks) + 1)
         if not self.tasks:
             if self._first_task_trains_the_base():
                 if settings.planned_tasks != 1:  # refuse a budget now, and not after the base is trained
@@ -112,17 +114,11 @@ def perturb(
     warm_up(trainer, task, network, settings.warmup_epochs)
 
     layers, hessian = decompose(network, base, task.train, recipe.batch_size, settings.importance_examples, True)
-    priority: dict[str, Tensor] = {}
-    for name, layer in layers.items():
-        weight = hessian[name] / base[name].numel() if settings.ranking == "hessian" else 1.0
-        priority[name] = weight * layer.energy / costs[name].per_rank
-        if settings.ranking == "uniform":
-            priority[name] = -torch.arange(len(layer.energy), dtype=torch.float32)
-    ranks = spend(priority, costs, allowance)
+    forms, ranks = allocate(layers, hessian, costs, allowance, settings.ranking)
 
     weights, personal = network.weights(), network.personal()
-    whole = {name: weights[name] for name, rank in ranks.items() if costs[name].at(rank) == costs[name].whole}
-    perturbations = {name: layer.truncate(ranks[name]) for name, layer in layers.items() if name not in whole}
+    whole = {name: weight for name, weight in weights.items() if name not in ranks}
+    perturbations = {name: forms[name].truncate(rank) for name, rank in ranks.items()}
     network.load({name: base[name] for name in perturbations})
     attach(network, perturbations)
 

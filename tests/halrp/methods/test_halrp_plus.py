@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 from torch import nn
 
 from halrp import InputError, Learner, Recipe, Trainer
+from halrp.allocation import LayerCost, allocate, spend
+from halrp.decomposition import Decomposition
 from halrp.generic_base import generic_body, suits_generic_base
-from halrp.ranks import LayerCost, spend
 from halrp.registry import find_model
 from tests import toy
 from tests.halrp.methods.running import assert_identical
@@ -42,7 +43,7 @@ def test_each_task_fills_its_budget_and_never_passes_it(share, ranking):
 def test_a_total_budget_holds_for_the_planned_tasks_and_refuses_one_more(base):
     method = learn(base=base, max_increment=0.8, planned_tasks=4)
     assert 0.7 < method.size().increment <= 0.8
-    with pytest.raises(InputError, match="budget is for 4"):
+    with pytest.raises(InputError, match="4 is less than the 5 tasks"):
         method.step(toy.task(9))
 
 
@@ -94,6 +95,21 @@ def test_no_choice_of_ranks_at_that_size_holds_more_importance(layers, budget):
         chosen = spend({name: importance[name] / costs[name].per_rank for name in costs}, costs, budget)
         best = max(map(worth, itertools.product(*(range(len(each) + 1) for each in layers))))
         assert worth(chosen.values()) >= best - slack - 1e-5
+
+
+@pytest.mark.parametrize(("smooth", "shape"), [(True, (12, 8, 1, 2)), (False, (12, 2))])
+def test_a_kernel_gets_the_form_that_holds_its_change(smooth, shape):
+    """Two patterns cost about as much as two ranks across channels, and only one of the forms is exact."""
+    torch.manual_seed(0)
+    base = torch.zeros(12, 8, 3, 3)
+    rows = 12 * 8 if smooth else 12
+    change = (torch.randn(rows, 2) @ torch.randn(2, base.numel() // rows)).view_as(base)
+    layers, costs = {"": Decomposition(change, base, whole_kernel=True)}, {"": LayerCost.of(base, 1)}
+    budget = 20 + (3 * 84 if smooth else 2 * 84 + 42)
+    forms, ranks = allocate(layers, {"": torch.ones(())}, costs, budget, "hessian")
+    kept = forms[""].truncate(ranks[""])
+    assert kept.u.shape == shape and sum(map(torch.numel, kept.parameters())) <= budget
+    torch.testing.assert_close(kept(base), change, atol=1e-4, rtol=1e-4)
 
 
 def test_a_generic_bases_units_bear_a_shift_and_keep_their_size():
