@@ -14,7 +14,7 @@ from halrp.trainer import Group
 
 @dataclass(frozen=True)
 class L2Settings(Settings):
-    strength: float = bounded(1.0, ge=0)  # λ in λ‖θ − θ*‖²
+    strength: float = bounded(10.0, ge=0)  # λ in λ‖θ − θ*‖²
     statistics: Literal["shared", "per_task"] = "shared"  # the running statistics that a task is scored with
 
 
