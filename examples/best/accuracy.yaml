@@ -4,7 +4,7 @@ data: { benchmark: cifar100-split }
 sweep:
   methods: [halrp_plus, stl]
   orders: [A, B, C, D, E]
-  seeds: 10
+  seeds: 15
   fractions: [0.05, 1.0]
 train: { recipe: best }
 run: { keep_models: none }
