@@ -9,18 +9,19 @@ import re
 import subprocess
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from statistics import median
 
 import click
 
 from pipeline.errors import reported
 from pipeline.protocol import TASKS, comparable
 from pipeline.report.text import markdown, percent
-from pipeline.results.tables import read_tables
+from pipeline.results.tables import GROUP, read_tables
 from pipeline.store.files import open_files
 
 DOCS = Path(__file__).parent.parent / "docs"
 TABLE, PAGE = DOCS / "ledger.csv", DOCS / "reproduction.md"
-_FIGURES = ("acc", "bwt", "mopd", "aopd", "increment", "train_seconds", "updates")
+_FIGURES = ("acc", "bwt", "mopd", "aopd", "increment", "updates", "update_ms")
 _KEY = ("benchmark", "model", "fraction", "method")
 _COLUMNS = (*_KEY, "n_orders", "n_seeds", *_FIGURES, "published_acc", "published_mopd", "published_aopd", "commit")
 _SECTION = re.compile(r"(?<=<!-- ledger -->\n).*(?=<!-- end of ledger -->)", re.S)
@@ -30,9 +31,15 @@ Row = dict[str, str]
 
 def summary_rows(folder: str, commit: str) -> Iterator[Row]:
     """The groups that follow the paper's protocol, variants of its methods included."""
-    for group in read_tables(open_files(folder), "summary")["summary"].to_pylist():
+    tables = read_tables(open_files(folder), "summary", "resources")
+    times: dict[tuple[str, ...], list[float]] = {}
+    for step in tables["resources"].to_pylist():
+        if step["updates"]:
+            times.setdefault(tuple(step[name] for name in GROUP), []).append(step["train_seconds"] / step["updates"])
+    for group in tables["summary"].to_pylist():
         whole = json.loads(group["settings"])["n_tasks"] == TASKS.get(group["benchmark"])
         if whole and (group["recipe"], group["seeding"]) == ("paper", "position"):
+            group["update_ms"] = 1000 * median(times[tuple(group[name] for name in GROUP)])
             values = group | {f"published_{name}": value for name, value in comparable(group)[0].items()}
             values |= {name: round(group[name], 3) for name in _FIGURES if group[name] is not None}
             values["commit"] = commit
@@ -45,25 +52,23 @@ def read_ledger() -> list[Row]:
 
 
 def _column(rows: list[Row]) -> Iterator[str]:
-    def per_update(row: Row) -> float:
-        return float(row["train_seconds"]) / float(row["updates"])
-
     def figure(row: Row, name: str) -> str:
         return f"{float(row[name]):z.2f}" if row[name] else ""
 
     def opd(row: Row, prefix: str) -> str:
         return " / ".join(figure(row, prefix + name) for name in ("mopd", "aopd")) if row["published_mopd"] else ""
 
-    stl = next((per_update(row) for row in rows if row["method"] == "stl"), None)
+    stl = next((float(row["update_ms"]) for row in rows if row["method"] == "stl"), None)
     header = ["Method", "Orders × seeds", "ACC", "Published", "Difference", "BWT", "Increment"]
-    header += ["MOPD / AOPD", "Published", "Time per update", "Commit"]
+    header += ["MOPD / AOPD", "Published", "Updates", "Time per update", "Commit"]
     yield f"### {rows[0]['benchmark']}, {rows[0]['model']}, {percent(float(rows[0]['fraction']))}\n"
     yield f"| {' | '.join(header)} |\n|{'---|' * len(header)}"
     for row in sorted(rows, key=lambda row: -float(row["acc"])):
         gap = f"{float(row['acc']) - float(row['published_acc']):+.2f}" if row["published_acc"] else ""
         cells = [markdown(row["method"]), f"{row['n_orders']} × {row['n_seeds']}", figure(row, "acc")]
         cells += [figure(row, "published_acc"), gap, figure(row, "bwt"), figure(row, "increment")]
-        cells += [opd(row, ""), opd(row, "published_"), f"{per_update(row) / stl:.2f}" if stl else "", row["commit"]]
+        cells += [opd(row, ""), opd(row, "published_"), f"{float(row['updates']):,.0f}"]
+        cells += [f"{float(row['update_ms']) / stl:.2f}" if stl else "", row["commit"]]
         yield f"| {' | '.join(cells)} |"
     yield ""
 
