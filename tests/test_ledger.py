@@ -6,7 +6,7 @@ from click.testing import CliRunner
 from benchmarks import ledger
 from benchmarks.synthetic_store import synthetic_plan, synthetic_store
 from pipeline.results.summary import write_summary
-from pipeline.results.tables import evaluate
+from pipeline.results.tables import evaluate, write_tables
 from pipeline.store.files import open_files
 
 
@@ -23,8 +23,13 @@ def test_only_figures_of_the_same_protocol_stand_together(tmp_path, monkeypatch,
     for name in ("TABLE", "PAGE"):
         monkeypatch.setattr(ledger, name, shutil.copy(getattr(ledger, name), tmp_path / name))
     plan = synthetic_plan(["halrp"], 5, seeds, [0.05], benchmark="cifar100-split", seeding=seeding)
-    write_summary(open_files(str(tmp_path)), evaluate(plan, synthetic_store(tmp_path / "store", plan)))
+    files, tables = open_files(str(tmp_path)), evaluate(plan, synthetic_store(tmp_path / "store", plan))
+    write_tables(files, tables)
+    write_summary(files, tables)
     assert CliRunner().invoke(ledger.main, [str(tmp_path), "--commit", "c0ffee"]).exit_code == 0
     line = "".join(line for line in ledger.PAGE.read_text(encoding="utf-8").splitlines() if "c0ffee" in line)
     assert bool(line) == bool(cells) and all(cell in line for cell in cells)
     assert ("2.56 / 1.34" in line) == (len(cells) == 3)
+    steps = tables["resources"].to_pandas()
+    times = [float(row["update_ms"]) for row in ledger.read_ledger() if row["commit"] == "c0ffee"]
+    assert times == pytest.approx([1000 * (steps.train_seconds / steps.updates).median()] * bool(cells), abs=1e-3)
