@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from halrp.gram import spectrum
 from halrp.perturbation import Perturbation, effective_weight, grouped
 
 
@@ -33,9 +34,8 @@ class Decomposition:
         # 800 x 3200 in 0.1 s, against 0.6 s for an SVD. The long side is formed for the kept ranks only.
         self.transposed = matrix.shape[0] > matrix.shape[1]
         self.wide = matrix.T if self.transposed else matrix
-        squares, vectors = torch.linalg.eigh(self.wide @ self.wide.T)
-        self.vectors = vectors.flip(1)
-        self.energy = squares.flip(0).clamp(min=0) * positions  # the squared error that each rank removes
+        squares, self.vectors = spectrum(self.wide @ self.wide.T)
+        self.energy = squares * positions  # the squared error that each rank removes
 
     def truncate(self, rank: int) -> Perturbation:
         """The perturbation with the `rank` largest singular values, each split evenly between U and V."""
@@ -57,12 +57,11 @@ class Patterns:
     def __init__(self, layer: Decomposition) -> None:
         self.layer, filters = layer, layer.residual.flatten(0, 1)
         self.price = sum(filters.shape)  # of a rank, in parameters
-        squares, vectors = torch.linalg.eigh(filters.T @ filters)
-        self.vectors, self.energy = vectors.flip(1), squares.flip(0).clamp(min=0)
+        self.energy, self.vectors = spectrum(filters.T @ filters)
 
     def truncate(self, rank: int) -> Perturbation:
         """V has the patterns. U is shaped like a kernel over them, so that it trains as one."""
-        layer, patterns = self.layer, self.vectors[:, :rank].clone()
         if not rank:
-            return layer.truncate(0)
+            return self.layer.truncate(0)
+        layer, patterns = self.layer, self.vectors[:, :rank].clone()
         return Perturbation(layer.r, layer.s, (layer.residual @ patterns)[:, :, None], patterns)

@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from halrp.gram import spectrum
 from halrp.network import Network, Tensors
 
 Rows = Callable[[nn.Module, Tensor, Tensor], Iterable[Tensor]]
@@ -36,18 +37,21 @@ def output_rows(layer: nn.Module, _: Tensor, y: Tensor) -> Iterable[Tensor]:
 
 
 def _condense(chunks: Iterable[Tensor]) -> Tensor:
-    """A float64 matrix with the Gram matrix of all the rows in `chunks`, and no more rows than columns."""
+    """A float64 matrix with the Gram matrix of all the rows in `chunks`, and no more rows than columns.
+
+    Each chunk is multiplied in float32, which takes half the time at a relative error of about 1e-7.
+    """
     held: list[Tensor] = []
     gram: Tensor | None = None
     for chunk in chunks:
-        held.append(chunk.to(torch.float64, copy=True))
+        held.append(chunk)
         if gram is not None or sum(map(len, held)) > chunk.shape[1]:
-            rows, held = torch.cat(held), []
-            gram = rows.T @ rows if gram is None else gram.addmm_(rows.T, rows)
+            rows, held = torch.cat(held) if held[1:] else chunk, []
+            gram = (rows.T @ rows).double() if gram is None else gram.add_(rows.T @ rows)
     if gram is None:
-        return torch.cat(held)
-    squares, vectors = torch.linalg.eigh(gram)
-    return (vectors * squares.clamp(min=0).sqrt()).T
+        return torch.cat(held).double()
+    squares, vectors = spectrum(gram)
+    return (vectors * squares.sqrt()).T
 
 
 @torch.no_grad()
@@ -72,8 +76,7 @@ def extend(basis: Tensor | None, rows: Tensor, share: float) -> Tensor:
     old = rows.new_zeros(size, 0) if basis is None else basis.double()
     residual = rows - rows @ old @ old.T
     wide = len(rows) < size  # then the Gram matrix of the rows is the smaller one
-    squares, vectors = torch.linalg.eigh(residual @ residual.T if wide else residual.T @ residual)
-    squares, vectors = squares.flip(0).clamp(min=0), vectors.flip(1)
+    squares, vectors = spectrum(residual @ residual.T if wide else residual.T @ residual)
     left_out = squares.flip(0).cumsum(0).flip(0)  # with 0, 1, 2... more columns
     count = int((left_out > (1 - share) * rows.square().sum()).sum())
     count = min(max(count, basis is None), size - old.shape[1])

@@ -54,7 +54,8 @@ def test_patches_times_the_weight_are_the_convolutions_outputs(options):
     assert_close(patches @ conv.weight.flatten(1).T, outputs)
     assert_close(outputs + conv.bias, y.permute(0, 2, 3, 1).reshape(-1, 5))
     (condensed,) = activity(Network(conv, nn.Identity(), torch.channels_last), x, input_rows).values()
-    assert_close(condensed.T @ condensed, patches.double().T @ patches.double())
+    gram = patches.double().T @ patches.double()
+    assert (condensed.T @ condensed - gram).norm() < 1e-6 * gram.norm()
     assert condensed.shape == (18, 18)
 
 
