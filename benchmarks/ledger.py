@@ -58,7 +58,7 @@ def _column(rows: list[Row]) -> Iterator[str]:
     def opd(row: Row, prefix: str) -> str:
         return " / ".join(figure(row, prefix + name) for name in ("mopd", "aopd")) if row["published_mopd"] else ""
 
-    stl = next((float(row["update_ms"]) for row in rows if row["method"] == "stl"), None)
+    stl = next((float(row["update_ms"]) for row in rows if row["method"] == "stl" and row["update_ms"]), None)
     header = ["Method", "Orders × seeds", "ACC", "Published", "Difference", "BWT", "Increment"]
     header += ["MOPD / AOPD", "Published", "Updates", "Time per update", "Commit"]
     yield f"### {rows[0]['benchmark']}, {rows[0]['model']}, {percent(float(rows[0]['fraction']))}\n"
@@ -68,7 +68,7 @@ def _column(rows: list[Row]) -> Iterator[str]:
         cells = [markdown(row["method"]), f"{row['n_orders']} × {row['n_seeds']}", figure(row, "acc")]
         cells += [figure(row, "published_acc"), gap, figure(row, "bwt"), figure(row, "increment")]
         cells += [opd(row, ""), opd(row, "published_"), f"{float(row['updates']):,.0f}"]
-        cells += [f"{float(row['update_ms']) / stl:.2f}" if stl else "", row["commit"]]
+        cells += [f"{float(row['update_ms']) / stl:.2f}" if stl and row["update_ms"] else "", row["commit"]]
         yield f"| {' | '.join(cells)} |"
     yield ""
 
