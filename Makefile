@@ -25,3 +25,4 @@ lint: $(READY)
 	$(IN_VENV) python -m ruff check
 	$(IN_VENV) python -m ruff format --check
 	$(IN_VENV) python -m mypy
+	$(IN_VENV) lint-imports --no-cache

@@ -8,7 +8,8 @@ stages:
       - params.yaml:
     deps:
       - stages/prepare.py
-      - pipeline/config.py
+      - pipeline/config
+      - halrp/data
       - pipeline/data
       - pipeline/stage_files.py
     outs:
@@ -21,8 +22,9 @@ stages:
     deps:
       - stages/streams.py
       - halrp/recipes.toml
+      - halrp/data
       - pipeline/data
-      - pipeline/setups.py
+      - pipeline/config
       - .work/stages/data.json
       - .work/stages/inputs # links to the data files, made by prepare
     outs:
@@ -62,7 +64,6 @@ stages:
     deps:
       - stages/aggregate.py
       - halrp/metrics.py
-      - pipeline/protocol.py
       - pipeline/published.csv
       - pipeline/report
       - pipeline/results

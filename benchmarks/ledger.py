@@ -14,8 +14,8 @@ from statistics import median
 import click
 
 from pipeline.errors import reported
-from pipeline.protocol import TASKS, comparable
 from pipeline.report.text import markdown, percent
+from pipeline.results.protocol import TASKS, comparable
 from pipeline.results.tables import GROUP, read_tables
 from pipeline.store.files import open_files
 

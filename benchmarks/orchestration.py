@@ -17,7 +17,7 @@ import psutil
 import pyarrow.parquet as pq
 
 from benchmarks.synthetic_store import UnsyncedFiles, fill
-from pipeline.config import load_config
+from pipeline.config.loading import load_config
 from pipeline.experiment import Experiment
 from pipeline.results.summary import write_summary
 from pipeline.results.tables import evaluate, write_tables

@@ -12,11 +12,9 @@ import click
 import numpy as np
 
 from halrp.settings import Recipe
-from pipeline.data.benchmarks import TaskDefinition
-from pipeline.data.orders import resolve_orders
-from pipeline.hashing import digest
-from pipeline.plan import Model, Plan, Split, Trial
-from pipeline.setups import Setup
+from pipeline.config.orders import resolve_orders
+from pipeline.digests.content import digest
+from pipeline.plan import Backbone, Plan, Setup, Split, TaskDefinition, Trial
 from pipeline.store.files import LocalFiles
 from pipeline.store.trials import Record, Store
 
@@ -62,7 +60,7 @@ def synthetic_plan(
         benchmark=benchmark,
         recipe=recipe,
         seeding=seeding,
-        model=Model(model, (3, 32, 32), False, digest(model), digest()),
+        model=Backbone(model, (3, 32, 32), False, digest(model), digest()),
         sources={"synthetic": digest(benchmark)},
         tasks=[TaskDefinition("synthetic", own, [f"class {label}" for label in own], {}) for own in labels],
         test_counts=[500] * tasks,

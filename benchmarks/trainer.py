@@ -17,13 +17,14 @@ from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from halrp import Examples, Task, Trainer, Transform
-from halrp.hardware import cpu_info, pick_device
 from halrp.kernels.norm_pool import NormPool
+from halrp.kernels.processor import cpu_info
 from halrp.method import train_whole
 from halrp.methods.halrp import HALRPSettings, perturb
 from halrp.network import split_head
 from halrp.registry import find_model
 from halrp.settings import Recipe
+from halrp.training.hardware import pick_device
 
 
 @dataclass(frozen=True)

@@ -7,28 +7,28 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from halrp.data import Examples as Examples
-    from halrp.data import Task as Task
-    from halrp.data import Transform as Transform
+    from halrp.data.examples import Examples as Examples
+    from halrp.data.examples import Task as Task
+    from halrp.data.examples import Transform as Transform
     from halrp.errors import InputError as InputError
     from halrp.learner import Learner as Learner
     from halrp.method import Method as Method
     from halrp.settings import Recipe as Recipe
     from halrp.settings import Settings as Settings
-    from halrp.trainer import Group as Group
-    from halrp.trainer import Trainer as Trainer
+    from halrp.training.trainer import Group as Group
+    from halrp.training.trainer import Trainer as Trainer
 
 _MODULES = {
-    "Examples": "data",
-    "Group": "trainer",
+    "Examples": "data.examples",
+    "Group": "training.trainer",
     "InputError": "errors",
     "Learner": "learner",
     "Method": "method",
     "Recipe": "settings",
     "Settings": "settings",
-    "Task": "data",
-    "Trainer": "trainer",
-    "Transform": "data",
+    "Task": "data.examples",
+    "Trainer": "training.trainer",
+    "Transform": "data.examples",
 }
 __all__ = list(_MODULES)
 

@@ -16,13 +16,13 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from halrp.data import Examples, Task, Transform
+from halrp.data.examples import Examples, Task, Transform
 from halrp.errors import choose
 from halrp.method import Method, promises_first_task
 from halrp.network import Tensors, snapshot
 from halrp.recipes import preset, resolve
 from halrp.registry import find_method, find_model
-from halrp.trainer import Phase, Trainer
+from halrp.training.trainer import Phase, Trainer
 
 CHECKS = (
     *("learns", "moves_only_what_it_should", "survives_saving", "resumes_exactly"),

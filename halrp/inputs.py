@@ -6,7 +6,7 @@ from typing import Any
 import torch.nn.functional as F
 from torch import Tensor
 
-from halrp.data import Transform
+from halrp.data.examples import Transform
 from halrp.errors import InputError
 
 MAX_IMAGE_SIZE = 1024

@@ -12,23 +12,23 @@ from typing import Any, get_type_hints
 import torch
 from torch import Tensor, nn
 
-from halrp import saving
-from halrp.atomic import write_atomically
-from halrp.data import Examples, Task, Transform
+from halrp.data.examples import Examples, Label, Task, Transform
+from halrp.data.gathering import gather, gather_labelled
 from halrp.errors import InputError, suggestion
-from halrp.export import Classifier, exported
-from halrp.gathering import gather, gather_labelled
-from halrp.hardware import pick_device
 from halrp.inputs import Resizing, stated_inputs
 from halrp.method import EVALUATION_BATCH, Method, Size
 from halrp.network import Tensors, snapshot
 from halrp.recipes import preset, resolve
 from halrp.registry import canonical, find_method, find_model, with_shape
-from halrp.saving import Description, Label, TaskInfo
 from halrp.settings import Recipe
-from halrp.trainer import Trainer
+from halrp.storage import saving
+from halrp.storage.atomic import write_atomically
+from halrp.storage.export import Classifier, exported
+from halrp.storage.saving import Description, TaskInfo
+from halrp.training.hardware import pick_device
+from halrp.training.trainer import Trainer
 
-Model = nn.Module | Callable[..., nn.Module] | str
+ModelSource = nn.Module | Callable[..., nn.Module] | str
 
 
 def _name(kind: str, thing: Any) -> str:
@@ -64,7 +64,7 @@ class Learner:
 
     def __init__(
         self,
-        model: Model,
+        model: ModelSource,
         method: str | type[Method] = "halrp",
         *,
         recipe: str = "paper",
@@ -235,7 +235,7 @@ class Learner:
     def load(
         cls,
         path: str | PathLike[str],
-        model: Model | None = None,
+        model: ModelSource | None = None,
         method: str | type[Method] | None = None,
         *,
         device: str | torch.device = "auto",
@@ -252,7 +252,7 @@ class Learner:
         cls,
         about: Description,
         parts: Mapping[str, Tensors],
-        model: Model | None,
+        model: ModelSource | None,
         method: str | type[Method] | None,
         device: str | torch.device,
         settings: dict[str, Any],

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from halrp import settings
-from halrp.data import Examples, Task
+from halrp.data.examples import Examples, Task
 from halrp.errors import DivergenceError, InputError
-from halrp.hardware import recycled_memory
 from halrp.network import Network, Tensors, snapshot, split_head
-from halrp.trainer import Group, Trainer
+from halrp.training.hardware import recycled_memory
+from halrp.training.trainer import Group, Trainer
 
 EVALUATION_BATCH = 128
 

@@ -47,7 +47,7 @@ class Network(nn.Module):
         """The parameters of `layers`, by name."""
         return {name: getattr(module, slot) for name, module, slot in self.layers()}
 
-    def personal(self) -> Tensors:
+    def task_specific(self) -> Tensors:
         """The small tensors that a task can own outright: biases, norm layers, buffers and the head."""
         in_norms = {id(p) for module in self.modules() if isinstance(module, NORMS) for p in module.parameters()}
         return {

@@ -51,7 +51,7 @@ def resolve(method: "type[Method]", values: Mapping[str, Any], chosen: Mapping[s
     chosen = {choose("setting", key, values): value for key, value in chosen.items()}
     merged = {**values, **chosen}
     if merged["precision"] == "auto":
-        from halrp.hardware import fastest_precision
+        from halrp.training.hardware import fastest_precision
 
         merged["precision"] = fastest_precision()
     recipe = Recipe(**{key: merged.pop(key) for key in RECIPE_FIELDS})

@@ -7,17 +7,19 @@ from typing import TYPE_CHECKING
 
 from halrp.errors import InputError
 from pipeline import workspace
-from pipeline.code import user_files
-from pipeline.config import Config
+from pipeline.config.orders import parse_orders
+from pipeline.config.schema import Config
+from pipeline.config.setups import make_setups, model_name, user_modules, validation_share
 from pipeline.console import console, redact
-from pipeline.data.benchmarks import Prepared, prepare
-from pipeline.data.orders import parse_orders
+from pipeline.data.benchmarks import prepare
 from pipeline.data.source import Arrays
 from pipeline.data.streams import make_streams
+from pipeline.data.tasks import Prepared
+from pipeline.digests.code import user_files
 from pipeline.errors import Interrupted, SweepError
-from pipeline.plan import Plan, Trial, check_grid, make_plan
-from pipeline.protocol import departures
-from pipeline.setups import Setup, make_setups, model_name, user_modules, validation_share
+from pipeline.plan import Plan, Setup, Trial
+from pipeline.planning import check_grid, make_plan
+from pipeline.results.protocol import departures
 from pipeline.store.files import Files, open_files
 from pipeline.store.trials import Store
 
@@ -92,7 +94,7 @@ class Experiment:
 
     def train(self) -> None:
         """Train what the store lacks, mirror it to MLflow, and raise unless every trial is then finished."""
-        from pipeline.tracking import Tracker, tracking_uri
+        from pipeline.tracking.mirror import Tracker, tracking_uri
 
         left, failures = self.left(), dict[Trial, str]()
         self.describe(left)
@@ -135,7 +137,7 @@ def _write_results(experiment: Experiment, files: Files) -> None:
     from pipeline.report.page import REPORT, write_report
     from pipeline.results.summary import print_summary, write_summary
     from pipeline.results.tables import evaluate, write_tables
-    from pipeline.tracking import tracking_uri
+    from pipeline.tracking.mirror import tracking_uri
 
     tables = evaluate(experiment.plan, experiment.store)
     write_tables(files, tables)
@@ -146,6 +148,6 @@ def _write_results(experiment: Experiment, files: Files) -> None:
     console.print(redact(f"Store: {experiment.store.files.location}\nMLflow: {uri}"))
     console.print(f"Report: {files.location}/{REPORT}\nResults: {files.location}")
     if workspace.in_ray_job() or workspace.is_uri(files.location):
-        from pipeline.fetch import fetch_command
+        from pipeline.workspace import fetch_command
 
         console.print(f"To copy them to your machine: {fetch_command(files.location)}")

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from pipeline.store.trials import Store
 
 if TYPE_CHECKING:
-    from pipeline.data.benchmarks import Prepared
+    from pipeline.data.tasks import Prepared
     from pipeline.plan import Plan
 
 FOLDER = Path(".work/stages")

@@ -1,6 +1,7 @@
 """Where relative paths point: the current folder, unless that is a Ray job's throw-away copy."""
 
 import os
+import shlex
 from datetime import datetime
 from pathlib import Path
 
@@ -39,3 +40,7 @@ def work(name: str) -> Path:
 def default_results() -> str:
     """Jobs that share a `home` each get a folder of their own."""
     return "results" if home() == Path.cwd() else f"results/{datetime.now():%Y%m%d-%H%M%S}-{os.getpid()}"
+
+
+def fetch_command(location: str) -> str:
+    return f"halrp fetch {shlex.quote(location)}" + ("" if is_uri(location) else " --address <as for ray job submit>")

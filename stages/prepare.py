@@ -1,11 +1,11 @@
 """Download and decode the benchmark's sources."""
 
 from pipeline import stage_files
-from pipeline.code import user_files
-from pipeline.config import load_config
+from pipeline.config.loading import load_config
+from pipeline.config.setups import user_modules
 from pipeline.data.benchmarks import prepare
+from pipeline.digests.code import user_files
 from pipeline.errors import reported
-from pipeline.setups import user_modules
 
 if __name__ == "__main__":
     with reported():

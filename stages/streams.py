@@ -3,7 +3,7 @@
 from safetensors.numpy import save_file
 
 from pipeline import stage_files
-from pipeline.config import load_config
+from pipeline.config.loading import load_config
 from pipeline.data.benchmarks import prepare
 from pipeline.errors import reported
 from pipeline.experiment import streams

@@ -3,7 +3,7 @@
 from safetensors.numpy import load_file
 
 from pipeline import stage_files
-from pipeline.config import load_config
+from pipeline.config.loading import load_config
 from pipeline.errors import reported
 from pipeline.experiment import Experiment
 

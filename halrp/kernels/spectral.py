@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from halrp.hardware import cpu_info
+from halrp.kernels.processor import cpu_info
 
 Pair = tuple[int, int]
 

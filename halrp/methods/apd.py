@@ -10,14 +10,14 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from halrp.adaptation import Draft
-from halrp.additive import Additive, AdditiveSettings, gates
-from halrp.clustering import k_means
-from halrp.data import Task
+from halrp.blocks.adaptation import TaskSetup
+from halrp.blocks.additive import Additive, AdditiveSettings, gates
+from halrp.blocks.clustering import k_means
+from halrp.blocks.packing import unpack_sparse
+from halrp.data.examples import Task
 from halrp.network import Tensors
-from halrp.packing import unpack_sparse
 from halrp.settings import bounded
-from halrp.trainer import Group
+from halrp.training.trainer import Group
 
 _BLOCK = 1 << 18  # entries that stay in a CPU's cache over six passes: 15 ms in place of 20 for LeNet and 4 old tasks
 
@@ -61,10 +61,10 @@ class APD(Additive):
     settings: APDSettings
 
     def learn(self, task: Task) -> None:
-        settings, draft = self.settings, Draft(self.trainer, task, self.shared)
-        taus = {(t, n): self.memory[f"{t}/{n}:tau"].clone().requires_grad_() for t in self.tasks for n in draft.weights}
+        settings, setup = self.settings, TaskSetup(self.trainer, task, self.shared)
+        taus = {(t, n): self.memory[f"{t}/{n}:tau"].clone().requires_grad_() for t in self.tasks for n in setup.weights}
         penalties = []
-        for name, sigma in draft.weights.items():
+        for name, sigma in setup.weights.items():
             old = [(gates(own[f"{name}:v"], sigma), taus[owner, name]) for owner, own in self.tasks.items()]
             penalties.append(hold(sigma, old, settings.l1, settings.strength))
 
@@ -72,10 +72,10 @@ class APD(Additive):
             for penalty in penalties:
                 penalty()
 
-        new = self.fit_task(task, draft, [Group(taus.values())], hold_all)
+        new = self.fit_task(task, setup, [Group(taus.values())], hold_all)
         for (owner, name), tau in (taus | {(task.name, name): tau for name, tau in new.items()}).items():
             self.memory[f"{owner}/{name}:tau"] = tau.detach()
-        for name in draft.weights:
+        for name in setup.weights:
             if settings.consolidate_every and len(self.tasks) % settings.consolidate_every == 0:
                 self.consolidate(name, settings.clusters * len(self.tasks) // settings.consolidate_every)
             for owner, own in self.tasks.items():

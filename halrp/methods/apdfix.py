@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from halrp.adaptation import Draft
-from halrp.additive import Additive, AdditiveSettings
-from halrp.anchoring import pull
-from halrp.data import Task
+from halrp.blocks.adaptation import TaskSetup
+from halrp.blocks.additive import Additive, AdditiveSettings
+from halrp.blocks.anchoring import pull
+from halrp.data.examples import Task
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,6 @@ class APDFix(Additive):
         return settings.sigma == "frozen"
 
     def learn(self, task: Task) -> None:
-        draft = Draft(self.trainer, task, self.shared)
-        penalty = pull(draft.weights, self.shared, self.settings.strength / 2) if self.tasks else None
-        self.fit_task(task, draft, before_update=penalty)
+        setup = TaskSetup(self.trainer, task, self.shared)
+        penalty = pull(setup.weights, self.shared, self.settings.strength / 2) if self.tasks else None
+        self.fit_task(task, setup, before_update=penalty)

@@ -2,13 +2,13 @@
 
 from torch import nn
 
-from halrp.adaptation import train_only
-from halrp.data import Task
+from halrp.blocks.adaptation import train_only
+from halrp.data.examples import Task
+from halrp.lowrank.perturbation import Perturbation, attach, factors_of, merge
 from halrp.methods.bn import BN
 from halrp.network import Tensors, snapshot
-from halrp.perturbation import Perturbation, attach, factors_of, merge
 from halrp.settings import Settings
-from halrp.trainer import Group, Trainer
+from halrp.training.trainer import Group, Trainer
 
 
 def train_scales(trainer: Trainer, task: Task, base: Tensors) -> Tensors:
@@ -16,10 +16,10 @@ def train_scales(trainer: Trainer, task: Task, base: Tensors) -> Tensors:
     for name, module, _ in network.layers():
         weight, groups = base[name], getattr(module, "groups", 1)
         scales[name] = Perturbation(weight.new_ones(len(weight)), weight.new_ones(weight.shape[1] * groups))
-    personal = network.personal()
-    train_only(network, personal | network.weights())
+    task_specific = network.task_specific()
+    train_only(network, task_specific | network.weights())
     attach(network, scales)
-    own = personal | factors_of(scales)
+    own = task_specific | factors_of(scales)
     trainer.fit(task, "scales", [Group(own.values())], trainer.cross_entropy(network))
     return snapshot(own)
 

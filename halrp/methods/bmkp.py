@@ -11,15 +11,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from halrp.adaptation import Draft, with_weights
-from halrp.data import Task
+from halrp.blocks.adaptation import TaskSetup, with_weights
+from halrp.blocks.sampling import sample_inputs
+from halrp.blocks.subspaces import activity, extend, output_rows
+from halrp.blocks.substitution import WeightForm, substitute
+from halrp.data.examples import Task
 from halrp.method import Method, train_whole
 from halrp.network import Tensors, snapshot
-from halrp.sampling import sample_inputs
 from halrp.settings import Settings, bounded
-from halrp.subspaces import activity, extend, output_rows
-from halrp.substitution import WeightForm, substitute
-from halrp.trainer import Group
+from halrp.training.trainer import Group
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class BMKP(Method):
         working = self._work(task) if self.tasks else trainer.reuse(train_whole, task)
         network = trainer.network(working)
         outputs = activity(network, sample_inputs(trainer, task, self.settings.samples), output_rows)
-        draft, forms = Draft(trainer, task, working), {}
+        setup, forms = TaskSetup(trainer, task, working), {}
         for name, module, _ in network.layers():
             # Where the outputs cannot be seen, or are not W·x of one x, the weight's own columns stand for them.
             seen = name in outputs and getattr(module, "groups", 1) == 1
@@ -89,26 +89,33 @@ class BMKP(Method):
             forms[name] = Spanned(
                 extend(self.shared.get(f"{name}:basis"), rows, self.settings.threshold), working[name]
             )
-        self._fit(task, "retrain", draft, forms)
+        self._fit(task, "retrain", setup, forms)
         self.memory = {name: working[name] for name in forms}
-        self.shared = snapshot(draft.common) | {f"{name}:basis": form.basis for name, form in forms.items()}
+        self.shared = snapshot(setup.common) | {f"{name}:basis": form.basis for name, form in forms.items()}
         coefficients = {f"{name}:coefficients": form.coefficients for name, form in forms.items()}
-        self.tasks[task.name] = snapshot(draft.personal | coefficients)
+        self.tasks[task.name] = snapshot(setup.task_specific | coefficients)
 
     def _work(self, task: Task) -> Tensors:
         """The working network's tensors after it has learned a later task."""
-        draft, bases = Draft(self.trainer, task, self.shared), {n: self.shared[f"{n}:basis"] for n in self.memory}
+        setup, bases = TaskSetup(self.trainer, task, self.shared), {n: self.shared[f"{n}:basis"] for n in self.memory}
         forms = {name: Spanned(completed(basis), self.memory[name]) for name, basis in bases.items()}
         penalty = redundancy([(forms[name], basis.shape[1]) for name, basis in bases.items()], self.settings.strength)
-        self._fit(task, "work", draft, forms, penalty)
-        return snapshot(draft.common | draft.personal | {name: form(self.memory[name]) for name, form in forms.items()})
+        self._fit(task, "work", setup, forms, penalty)
+        return snapshot(
+            setup.common | setup.task_specific | {name: form(self.memory[name]) for name, form in forms.items()}
+        )
 
     def _fit(
-        self, task: Task, phase: str, draft: Draft, forms: dict[str, Spanned], penalty: Callable[[], None] | None = None
+        self,
+        task: Task,
+        phase: str,
+        setup: TaskSetup,
+        forms: dict[str, Spanned],
+        penalty: Callable[[], None] | None = None,
     ) -> None:
-        substitute(draft.network, forms)
+        substitute(setup.network, forms)
         coefficients = Group([form.coefficients for form in forms.values()], self.trainer.recipe.weight_decay)
-        self.trainer.fit(task, phase, [draft.others(), coefficients], draft.loss, before_update=penalty)
+        self.trainer.fit(task, phase, [setup.others(), coefficients], setup.loss, before_update=penalty)
 
     def assemble(self, own: Tensors) -> nn.Module:
         def weight(name: str, _: torch.Size) -> Tensor:

@@ -1,11 +1,11 @@
 """BN: the first task's weights stay frozen, and each later task trains its own norm layers and head."""
 
-from halrp.adaptation import norms_and_head, train_only
-from halrp.data import Task
+from halrp.blocks.adaptation import norms_and_head, train_only
+from halrp.data.examples import Task
 from halrp.method import Method
 from halrp.network import Tensors, snapshot
 from halrp.settings import Settings
-from halrp.trainer import Group, Trainer
+from halrp.training.trainer import Group, Trainer
 
 
 def train_norms(trainer: Trainer, task: Task, base: Tensors) -> Tensors:

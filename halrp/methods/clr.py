@@ -8,12 +8,12 @@ from typing import Literal
 
 from torch import Tensor, nn
 
-from halrp.adaptation import norms_and_head, statistics, train_only
-from halrp.data import Task
+from halrp.blocks.adaptation import norms_and_head, statistics, train_only
+from halrp.data.examples import Task
 from halrp.method import Method
 from halrp.network import Network, Tensors, snapshot, split_head
 from halrp.settings import Settings
-from halrp.trainer import Group, Trainer
+from halrp.training.trainer import Group, Trainer
 
 
 @dataclass(frozen=True)

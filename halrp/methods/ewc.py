@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 import torch
 
-from halrp.data import Task
-from halrp.fisher import diagonal_fisher
+from halrp.blocks.fisher import diagonal_fisher
+from halrp.blocks.sampling import sample_inputs
+from halrp.data.examples import Task
 from halrp.methods.l2 import L2, L2Settings
 from halrp.network import Tensors
-from halrp.sampling import sample_inputs
 from halrp.settings import bounded
 
 

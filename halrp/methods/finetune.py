@@ -1,6 +1,6 @@
 """Fine-tuning: one body that every task trains on, with nothing to protect the old ones."""
 
-from halrp.data import Task
+from halrp.data.examples import Task
 from halrp.method import Method, train_whole
 from halrp.network import split_head
 

@@ -7,15 +7,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from halrp.adaptation import statistics, train_only
-from halrp.data import Task
+from halrp.blocks.adaptation import statistics, train_only
+from halrp.blocks.sampling import sample_inputs
+from halrp.blocks.subspaces import activity, extend, input_rows
+from halrp.blocks.substitution import WeightForm, substitute
+from halrp.data.examples import Task
 from halrp.method import Method
 from halrp.network import snapshot, split_head
-from halrp.sampling import sample_inputs
 from halrp.settings import Settings, bounded
-from halrp.subspaces import activity, extend, input_rows
-from halrp.substitution import WeightForm, substitute
-from halrp.trainer import Group
+from halrp.training.trainer import Group
 
 _HIGHEST_THRESHOLD = 0.999  # where the rising threshold stops: at 1 a basis fills up, and its layer learns no more
 

@@ -5,15 +5,15 @@ from typing import Literal
 
 from torch import Tensor, nn
 
-from halrp.data import Task
+from halrp.data.examples import Task
+from halrp.lowrank.perturbation import attach, factors_of, merge, ranks_of
+from halrp.lowrank.pruning import prune
+from halrp.lowrank.ranks import select_ranks
+from halrp.lowrank.warm_up import check_warm_up, decompose, warm_up
 from halrp.method import Method
 from halrp.network import Tensors, snapshot
-from halrp.perturbation import attach, factors_of, merge, ranks_of
-from halrp.pruning import prune
-from halrp.ranks import select_ranks
 from halrp.settings import Recipe, Settings, bounded
-from halrp.trainer import Group, Trainer
-from halrp.warm_up import check_warm_up, decompose, warm_up
+from halrp.training.trainer import Group, Trainer
 
 
 @dataclass(frozen=True)
@@ -94,16 +94,16 @@ def perturb(trainer: Trainer, task: Task, base: Tensors, settings: HALRPSettings
     importance = {name: hessian[name] * layer.energy for name, layer in layers.items()}
     ranks = select_ranks(importance, settings.alpha, settings.max_rank)
     perturbations = {name: layer.truncate(ranks[name]) for name, layer in layers.items()}
-    personal = network.personal()
+    task_specific = network.task_specific()
     network.load({name: base[name] for name in layers})
     attach(network, perturbations)
 
     factors = factors_of(perturbations)
     groups = [
-        Group(personal.values()),
+        Group(task_specific.values()),
         Group([value for name, value in factors.items() if not _is_low_rank(name)], recipe.weight_decay),
         Group([value for name, value in factors.items() if _is_low_rank(name)], recipe.weight_decay, settings.l1),
     ]
     rest = replace(recipe, epochs=recipe.epochs - settings.warmup_epochs, lr=recipe.lr * settings.lr_scale)
     trainer.fit(task, "fine-tune", groups, trainer.cross_entropy(network), rest)
-    return snapshot(personal | factors)
+    return snapshot(task_specific | factors)

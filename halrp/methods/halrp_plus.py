@@ -5,16 +5,16 @@ from typing import Literal
 
 from torch import nn
 
-from halrp.allocation import LayerCost, Ranking, allocate
-from halrp.data import Task
+from halrp.data.examples import Task
 from halrp.errors import InputError
-from halrp.generic_base import generic_body, suits_generic_base
+from halrp.lowrank.allocation import LayerCost, Ranking, allocate
+from halrp.lowrank.generic_base import generic_body, suits_generic_base
+from halrp.lowrank.perturbation import attach, factors_of, merge, ranks_of
+from halrp.lowrank.warm_up import check_warm_up, decompose, warm_up
 from halrp.method import Method
 from halrp.network import Network, Tensors, snapshot
-from halrp.perturbation import attach, factors_of, merge, ranks_of
 from halrp.settings import Recipe, Settings, bounded
-from halrp.trainer import Group, Trainer
-from halrp.warm_up import check_warm_up, decompose, warm_up
+from halrp.training.trainer import Group, Trainer
 
 _USUAL_INCREMENT = 0.02
 
@@ -94,15 +94,17 @@ def _budget(network: Network, increment: float | None) -> tuple[dict[str, LayerC
     layers = network.layers()
     costs = {name: LayerCost.of(getattr(module, slot), getattr(module, "groups", 1)) for name, module, slot in layers}
     body = sum(parameter.numel() for parameter in network.body.parameters())
-    personal = sum(tensor.numel() for tensor in network.personal().values() if isinstance(tensor, nn.Parameter))
-    least = personal + sum(cost.at(0) for cost in costs.values())
+    task_specific = sum(
+        tensor.numel() for tensor in network.task_specific().values() if isinstance(tensor, nn.Parameter)
+    )
+    least = task_specific + sum(cost.at(0) for cost in costs.values())
     budget = max(int(_USUAL_INCREMENT * body), 2 * least) if increment is None else int(increment * body)
     if budget < least:
         raise InputError(
             f"The budget leaves a task {budget:,} parameters, and its head, biases, norm layers and scales need "
             f"{least:,}: an increment of {least / body + 5e-5:.4f} per task."
         )
-    return costs, budget - personal
+    return costs, budget - task_specific
 
 
 def perturb(
@@ -116,15 +118,15 @@ def perturb(
     layers, hessian = decompose(network, base, task.train, recipe.batch_size, settings.importance_examples, True)
     forms, ranks = allocate(layers, hessian, costs, allowance, settings.ranking)
 
-    weights, personal = network.weights(), network.personal()
+    weights, task_specific = network.weights(), network.task_specific()
     whole = {name: weight for name, weight in weights.items() if name not in ranks}
     perturbations = {name: forms[name].truncate(rank) for name, rank in ranks.items()}
     network.load({name: base[name] for name in perturbations})
     attach(network, perturbations)
 
-    own = personal | whole | factors_of(perturbations)
-    matrices = [tensor for name, tensor in own.items() if name not in personal and tensor.dim() > 1]
-    rest = [tensor for name, tensor in own.items() if name in personal or tensor.dim() == 1]
+    own = task_specific | whole | factors_of(perturbations)
+    matrices = [tensor for name, tensor in own.items() if name not in task_specific and tensor.dim() > 1]
+    rest = [tensor for name, tensor in own.items() if name in task_specific or tensor.dim() == 1]
     fine = replace(recipe, epochs=recipe.epochs - settings.warmup_epochs, lr=recipe.lr * settings.lr_scale)
     groups = [Group(matrices, recipe.weight_decay), Group(rest)]
     trainer.fit(task, "fine-tune", groups, trainer.cross_entropy(network), fine)

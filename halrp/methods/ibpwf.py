@@ -11,16 +11,16 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.optim.swa_utils import update_bn
 
-from halrp.adaptation import Draft, with_weights
-from halrp.buffet import clipped_logit, draw_prior, gate_divergence, stick_divergence, uniform_like
-from halrp.data import Task
+from halrp.blocks.adaptation import TaskSetup, with_weights
+from halrp.blocks.sampling import sample_inputs
+from halrp.blocks.stick_breaking import clipped_logit, draw_prior, gate_divergence, stick_divergence, uniform_like
+from halrp.blocks.substitution import WeightForm, substitute
+from halrp.data.examples import Task
 from halrp.errors import InputError
 from halrp.method import Method
 from halrp.network import Tensors, snapshot
-from halrp.sampling import sample_inputs
 from halrp.settings import Settings, bounded
-from halrp.substitution import WeightForm, substitute
-from halrp.trainer import Group
+from halrp.training.trainer import Group
 
 _STRENGTH_DEVIATION = 0.1  # of the strengths' prior
 _COOLING = 0.99  # of the temperature, per step
@@ -74,19 +74,19 @@ class IBPWF(Method):
     def learn(self, task: Task) -> None:
         if self.trainer.pretrained:
             raise InputError("IBP-WF builds its weights from factors of its own, so it cannot use pretrained ones.")
-        draft = Draft(self.trainer, task, self.shared)
+        setup = TaskSetup(self.trainer, task, self.shared)
         if not self.tasks:
-            self._begin(draft.weights)
-        layers = {name: self._dictionary(name) for name in draft.weights}
-        substitute(draft.network, layers)
-        self._fit(task, draft, list(layers.values()))
+            self._begin(setup.weights)
+        layers = {name: self._dictionary(name) for name in setup.weights}
+        substitute(setup.network, layers)
+        self._fit(task, setup, list(layers.values()))
         own: Tensors = {}
         for name, layer in layers.items():
             on = layer.scales != 0
             own |= {f"{name}:on": on, f"{name}:scales": layer.scales.detach()[on]}
             self._store(name, layer.inputs.detach(), layer.outputs.detach(), layer.used | on)
-        self.tasks[task.name] = own | snapshot(draft.personal)
-        self.shared |= snapshot(draft.common)
+        self.tasks[task.name] = own | snapshot(setup.task_specific)
+        self.shared |= snapshot(setup.common)
 
     def _begin(self, weights: Tensors) -> None:
         settings, alphas, priors = self.settings, [], []
@@ -112,7 +112,7 @@ class IBPWF(Method):
         )
         return Dictionary(inputs, outputs, used)
 
-    def _fit(self, task: Task, draft: Draft, layers: list[Dictionary]) -> None:
+    def _fit(self, task: Task, setup: TaskSetup, layers: list[Dictionary]) -> None:
         """Train with sampled gates and then with thresholded ones, which the layers are left with."""
         settings, recipe, sizes = self.settings, self.trainer.recipe, [len(layer.used) for layer in layers]
         posterior = {key: self.memory[key].clone().requires_grad_() for key in ("logits", "log_c", "log_d")}
@@ -126,7 +126,7 @@ class IBPWF(Method):
 
         def data_loss(gates: Tensor, inputs: Tensor, labels: Tensor) -> Tensor:
             gate(gates)
-            return draft.loss(inputs, labels)
+            return setup.loss(inputs, labels)
 
         def free_energy(inputs: Tensor, labels: Tensor) -> Tensor:
             temperature = cooling.clamp(min=settings.last_temperature)
@@ -153,7 +153,7 @@ class IBPWF(Method):
 
         factors = [factor for layer in layers for factor in layer.parameters()]
         groups = [
-            draft.others(),
+            setup.others(),
             Group([*factors, log_c, log_d]),
             Group([logits, strengths], lr_scale=settings.gate_lr_scale),
         ]
@@ -165,7 +165,7 @@ class IBPWF(Method):
         self.memory |= snapshot(posterior)
         gate(hard_gates())
         # The running statistics still remember the sampled gates, and their own start at 1, far above these variances.
-        update_bn([sample_inputs(self.trainer, task, _STATISTICS_SAMPLES)], draft.network)
+        update_bn([sample_inputs(self.trainer, task, _STATISTICS_SAMPLES)], setup.network)
 
     def assemble(self, own: Tensors) -> nn.Module:
         def weight(name: str, _: torch.Size) -> Tensor:

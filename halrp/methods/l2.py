@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from halrp.adaptation import statistics
-from halrp.anchoring import pull
-from halrp.data import Task
+from halrp.blocks.adaptation import statistics
+from halrp.blocks.anchoring import pull
+from halrp.data.examples import Task
 from halrp.method import Method
 from halrp.network import Tensors, snapshot, split_head
 from halrp.settings import Settings, bounded
-from halrp.trainer import Group
+from halrp.training.trainer import Group
 
 
 @dataclass(frozen=True)

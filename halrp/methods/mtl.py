@@ -8,13 +8,13 @@ from itertools import accumulate
 import torch
 from torch import Tensor
 
-from halrp.augmentation import NONE, Augmentation
-from halrp.data import Examples, Task
+from halrp.data.augmentation import NONE, Augmentation
+from halrp.data.examples import Examples, Task
 from halrp.errors import InputError
 from halrp.method import Method, decayed
 from halrp.network import Network, snapshot, split_head
 from halrp.settings import Settings
-from halrp.trainer import Loss
+from halrp.training.trainer import Loss
 
 
 @dataclass(frozen=True)

@@ -12,14 +12,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from halrp.adaptation import statistics
-from halrp.augmentation import augmentation_of
-from halrp.data import Task
+from halrp.blocks.adaptation import statistics
+from halrp.data.augmentation import augmentation_of
+from halrp.data.examples import Task
+from halrp.data.views import TwoViews
 from halrp.method import Method
 from halrp.network import Network, Tensors, snapshot, split_head
 from halrp.settings import Settings, bounded
-from halrp.trainer import Group
-from halrp.views import TwoViews
+from halrp.training.trainer import Group
 
 _BASE_TEMPERATURE = 0.07  # the contrastive loss is scaled by temperature / this
 _NEVER = -1e4  # a logit whose probability is 0, and whose differences stay finite

@@ -1,6 +1,6 @@
 """Single-task learning: a whole network for each task."""
 
-from halrp.data import Task
+from halrp.data.examples import Task
 from halrp.method import Method, train_whole
 from halrp.settings import Settings
 

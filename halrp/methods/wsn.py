@@ -8,14 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from halrp.adaptation import Draft, with_weights
-from halrp.data import Task
+from halrp.blocks.adaptation import TaskSetup, with_weights
+from halrp.blocks.packing import pack_mask, pack_sparse, unpack_mask, unpack_sparse
+from halrp.blocks.substitution import WeightForm, substitute
+from halrp.data.examples import Task
 from halrp.method import Method
 from halrp.network import Tensors, snapshot
-from halrp.packing import pack_mask, pack_sparse, unpack_mask, unpack_sparse
 from halrp.settings import Settings, bounded
-from halrp.substitution import WeightForm, substitute
-from halrp.trainer import Group
+from halrp.training.trainer import Group
 
 
 @dataclass(frozen=True)
@@ -67,14 +67,14 @@ class WSN(Method):
     forgets = False
 
     def learn(self, task: Task) -> None:
-        draft = Draft(self.trainer, task, self.shared)
-        forms = {name: self._resume(name, weight.detach()) for name, weight in draft.weights.items()}
-        substitute(draft.network, forms)
-        groups = [draft.others(), Group(draft.weights.values()), Group([form.scores for form in forms.values()])]
-        self.trainer.fit(task, "subnetwork", groups, draft.loss)
-        self.shared, self.tasks[task.name] = snapshot(draft.common), snapshot(draft.personal)
+        setup = TaskSetup(self.trainer, task, self.shared)
+        forms = {name: self._resume(name, weight.detach()) for name, weight in setup.weights.items()}
+        substitute(setup.network, forms)
+        groups = [setup.others(), Group(setup.weights.values()), Group([form.scores for form in forms.values()])]
+        self.trainer.fit(task, "subnetwork", groups, setup.loss)
+        self.shared, self.tasks[task.name] = snapshot(setup.common), snapshot(setup.task_specific)
         for name, form in forms.items():
-            weight, mask = draft.weights[name].detach(), winners(form.scores, form.density).bool()
+            weight, mask = setup.weights[name].detach(), winners(form.scores, form.density).bool()
             used = form.used | mask
             self.tasks[task.name][f"{name}:mask"] = pack_mask(mask)
             self.shared |= pack_sparse(name, weight, used)

@@ -34,7 +34,7 @@ def _model_options(command: Command) -> Command:
 
 
 def _open(options: dict[str, Any], device: str, settings: dict[str, Any] | None = None) -> "Learner":
-    from pipeline.using.choice import Selection, open_learner
+    from pipeline.actions.choice import Selection, open_learner
 
     file, model, method = (options.pop(key) for key in ("file", "model", "method_class"))
     if file and (given := [key for key, value in options.items() if value is not None]):
@@ -44,7 +44,7 @@ def _open(options: dict[str, Any], device: str, settings: dict[str, Any] | None 
 
 
 def _settings(assignments: tuple[str, ...]) -> dict[str, Any]:
-    from pipeline.yaml_input import parse_yaml
+    from pipeline.config.yaml_input import parse_yaml
 
     settings = {}
     for key, equals, text in (assignment.partition("=") for assignment in assignments):
@@ -64,7 +64,8 @@ def _settings(assignments: tuple[str, ...]) -> dict[str, Any]:
 @reporting
 def predict(images: tuple[Path, ...], task: str | None, top: int, as_json: bool, device: str, **options: Any) -> None:
     """Classify image files, or the images under folders: print class names and probabilities."""
-    from pipeline.using import actions, choice
+    from pipeline.actions import choice
+    from pipeline.actions import models as actions
 
     learner = _open(options, device)
     for name, ranked in actions.predict(learner, choice.chosen_task(learner, task), images):
@@ -79,7 +80,8 @@ def predict(images: tuple[Path, ...], task: str | None, top: int, as_json: bool,
 @reporting
 def export(task: str | None, out: Path, **options: Any) -> None:
     """Write one task as an ordinary network that runs without halrp."""
-    from pipeline.using import actions, choice
+    from pipeline.actions import choice
+    from pipeline.actions import models as actions
 
     learner = _open(options, "cpu")
     actions.export(learner, choice.chosen_task(learner, task), out)
@@ -96,7 +98,7 @@ def export(task: str | None, out: Path, **options: Any) -> None:
 @reporting
 def learn(data: Path, task: str, assignments: tuple[str, ...], out: Path, device: str, **options: Any) -> None:
     """Add one task to a trained model, from DATA alone: class folders of images, Parquet or .npz."""
-    from pipeline.using import actions
+    from pipeline.actions import models as actions
 
     learner = _open(options, device, _settings(assignments))
     accuracy, tested = actions.learn(learner, task, data, out)

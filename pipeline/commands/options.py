@@ -10,7 +10,7 @@ import click
 from pipeline.errors import reported
 
 if TYPE_CHECKING:
-    from pipeline.config import Config
+    from pipeline.config.schema import Config
     from pipeline.store.trials import Store
 
 Command = Callable[..., None]
@@ -32,7 +32,7 @@ def reporting(command: Command) -> Command:
 
 
 def announced_config(params: Path | None, assignments: tuple[str, ...]) -> "Config":
-    from pipeline.config import find_file, load_config
+    from pipeline.config.loading import find_file, load_config
 
     path = find_file(params)
     click.echo(f"Settings: {path or 'the defaults, since there is no params.yaml here'}")
@@ -40,7 +40,7 @@ def announced_config(params: Path | None, assignments: tuple[str, ...]) -> "Conf
 
 
 def local_config() -> "Config":
-    from pipeline.config import find_file, load_config
+    from pipeline.config.loading import find_file, load_config
 
     return load_config(find_file(None))
 

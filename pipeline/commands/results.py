@@ -27,7 +27,7 @@ yes_option = click.option("--yes", is_flag=True, help="Do not ask.")
 @reporting
 def report(folders: tuple[str, ...], out: str | None) -> None:
     """Rebuild the report from one or more result folders, with LaTeX, Markdown, CSV and PDF."""
-    from pipeline.report.rebuild import rebuild
+    from pipeline.actions.rebuild import rebuild
 
     rebuild(folders or ["results"], out)
 
@@ -40,7 +40,7 @@ def report(folders: tuple[str, ...], out: str | None) -> None:
 @reporting
 def compare(folders: tuple[str, ...], metric: str, baseline: str | None, out: str | None) -> None:
     """Paired differences between methods, with intervals and p-values that allow for the number of pairs."""
-    from pipeline.report.differences import show
+    from pipeline.actions.differences import show
 
     show(folders or ["results"], metric, baseline, out)
 
@@ -54,8 +54,8 @@ def compare(folders: tuple[str, ...], metric: str, baseline: str | None, out: st
 def ui(params: Path | None, tracking_uri: str | None, port: int | None, browser: bool | None) -> None:
     """Open MLflow's interface on the runs."""
     config = announced_config(params, ())
-    from pipeline import tracking
-    from pipeline.ui import serve
+    from pipeline.tracking import mirror as tracking
+    from pipeline.tracking.server import serve
 
     uri = tracking.tracking_uri(tracking_uri or config.run.tracking_uri)
     serve(uri, config.name, port, sys.stdout.isatty() if browser is None else browser)
@@ -69,7 +69,7 @@ def store(context: click.Context, store: str | None) -> None:
     """Show the store's size by sweep and method, or remove trials from it."""
     context.obj = store
     if context.invoked_subcommand is None:
-        from pipeline import housekeeping
+        from pipeline.actions import housekeeping
 
         housekeeping.show(chosen_store(store))
 
@@ -104,7 +104,8 @@ def remove(
     """
     if not keys and not any(filters.values()):
         raise InputError("Name the trials: by key, or with --sweep, --method, --order, --seed or --fraction.")
-    from pipeline import housekeeping, tracking
+    from pipeline.actions import housekeeping
+    from pipeline.tracking import mirror as tracking
 
     choose = partial(housekeeping.select, prefixes=keys, filters=filters)
     uri = tracking.tracking_uri(tracking_uri or local_config().run.tracking_uri)
@@ -118,6 +119,6 @@ def remove(
 @reporting
 def clean(outer_store: str | None, store: str | None, yes: bool) -> None:
     """Remove the left-overs that nothing refers to, and no trial."""
-    from pipeline import housekeeping
+    from pipeline.actions import housekeeping
 
     housekeeping.remove(chosen_store(store or outer_store), lambda _: set(), partial(_agreed, yes), None)

@@ -27,7 +27,7 @@ def run(params: Path | None, assignments: tuple[str, ...], out: str | None, dry_
     from pipeline import experiment, workspace
 
     if dry_run:
-        from pipeline import estimate
+        from pipeline.actions import estimate
 
         estimate.dry_run(experiment.Experiment.create(config))
     else:
@@ -58,8 +58,8 @@ def tune(
     out: Path,
 ) -> None:
     """Search a method's settings on validation data, and write the best as a params file."""
-    from pipeline import tuning
-    from pipeline.config import find_file, read_values
+    from pipeline.actions import tuning
+    from pipeline.config.loading import find_file, read_values
 
     config = announced_config(params, assignments)
     tuning.tune(config, read_values(find_file(params), assignments), method, spaces, samples, out)
@@ -71,7 +71,7 @@ def tune(
 @reporting
 def status(store: str | None, trials: bool) -> None:
     """Show which trials are done, running, failed and left."""
-    from pipeline.status import print_status
+    from pipeline.actions.status import print_status
 
     print_status(chosen_store(store), trials)
 
@@ -82,7 +82,8 @@ def status(store: str | None, trials: bool) -> None:
 @reporting
 def sync(store: str | None, tracking_uri: str | None) -> None:
     """Bring MLflow up to date from the store."""
-    from pipeline import status, tracking
+    from pipeline.actions import status
+    from pipeline.tracking import mirror as tracking
 
     status.sync(chosen_store(store), tracking.tracking_uri(tracking_uri or local_config().run.tracking_uri))
 
@@ -94,6 +95,6 @@ def sync(store: str | None, tracking_uri: str | None) -> None:
 @reporting
 def fetch(location: str, out: Path, address: str | None) -> None:
     """Copy results here from a URI, or from a folder on a Ray cluster's head."""
-    from pipeline.fetch import fetch
+    from pipeline.actions.fetch import fetch
 
     click.echo(f"Copied {', '.join(fetch(location, out, address))} to {out}")

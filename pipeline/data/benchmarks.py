@@ -1,24 +1,21 @@
 """A benchmark is a list of tasks over one or more sources."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from halrp.errors import InputError
 from halrp.registry import find_model
 from pipeline import workspace
+from pipeline.config.catalogue import BENCHMARKS
+from pipeline.config.schema import Config
 from pipeline.console import console
 from pipeline.data import custom, published
 from pipeline.data.source import Source
-from pipeline.data.tasks import CIFAR100, Prepared, TaskDefinition, check_task, define_task
-
-if TYPE_CHECKING:
-    from pipeline.config import Config
-
-__all__ = ["BENCHMARKS", "Benchmark", "Prepared", "TaskDefinition", "prepare"]
+from pipeline.data.tasks import CIFAR100, Prepared, check_task, define_task
 
 Fields = dict[str, Any]  # of a transform
 
@@ -34,27 +31,20 @@ FIVE_DATASETS: dict[str, tuple[Callable[..., Source], Fields]] = {
 }
 
 
-@dataclass(frozen=True)
-class Benchmark:
-    model: str  # its own network
-    build: "Callable[[Config, Fields], Prepared]"  # is given what the model states about its inputs
-    tasks: int | None = None  # how many it has, if that is known without the data
-
-
 def _permuted(source: Source, transform: Fields) -> Prepared:
     tasks = [define_task("mnist", source, range(10), MNIST | transform | {"permutation": seed}) for seed in range(10)]
     return Prepared({"mnist": source}, tasks)
 
 
-def _pmnist_5k(config: "Config", stated: Fields) -> Prepared:
+def _pmnist_5k(config: Config, stated: Fields) -> Prepared:
     return _permuted(published.mnist_5k(), stated)
 
 
-def _pmnist(config: "Config", stated: Fields) -> Prepared:
+def _pmnist(config: Config, stated: Fields) -> Prepared:
     return _permuted(published.mnist(workspace.source(config.data.root), published.GREY), {"channels": 3} | stated)
 
 
-def _cifar100(config: "Config", stated: Fields, by_superclass: bool) -> Prepared:
+def _cifar100(config: Config, stated: Fields, by_superclass: bool) -> Prepared:
     source = published.cifar100(workspace.source(config.data.root))
     groups = list(np.arange(100).reshape(10, 10))
     if by_superclass:
@@ -66,7 +56,7 @@ def _cifar100(config: "Config", stated: Fields, by_superclass: bool) -> Prepared
     return Prepared({"cifar100": source}, tasks)
 
 
-def _five_datasets(config: "Config", stated: Fields) -> Prepared:
+def _five_datasets(config: Config, stated: Fields) -> Prepared:
     root, names = workspace.source(config.data.root), list(FIVE_DATASETS)[: config.data.tasks]
     sources = {name: FIVE_DATASETS[name][0](root) for name in names}
     tasks = [define_task(name, sources[name], range(10), FIVE_DATASETS[name][1] | stated, name) for name in names]
@@ -83,13 +73,13 @@ def _consecutive(key: str, source: Source, labels: list[int], tasks: int, size: 
     return Prepared({key: source}, [define_task(key, source, block, transform) for block in blocks])
 
 
-def _omniglot(config: "Config", stated: Fields) -> Prepared:
+def _omniglot(config: Config, stated: Fields) -> Prepared:
     source = published.omniglot(workspace.source(config.data.root))
     labels = list(range(len(source.classes)))
     return _consecutive("omniglot", source, labels, config.data.tasks or 100, 12, OMNIGLOT | stated)
 
 
-def _tiny_imagenet(config: "Config", stated: Fields, tasks: int) -> Prepared:
+def _tiny_imagenet(config: Config, stated: Fields, tasks: int) -> Prepared:
     source = published.tiny_imagenet(workspace.source(config.data.root))
     size, tasks = 200 // tasks, config.data.tasks or tasks
     stanford, present = np.argsort(source.classes).tolist(), set(np.unique(source.arrays["train_labels"]))
@@ -100,20 +90,21 @@ def _tiny_imagenet(config: "Config", stated: Fields, tasks: int) -> Prepared:
     return prepared
 
 
-BENCHMARKS = {
-    "pmnist-5k": Benchmark("mlp", _pmnist_5k, 10),
-    "pmnist": Benchmark("lenet", _pmnist, 10),
-    "cifar100-split": Benchmark("lenet", partial(_cifar100, by_superclass=False), 10),
-    "cifar100-superclass": Benchmark("lenet", partial(_cifar100, by_superclass=True), 20),
-    "five-datasets": Benchmark("alexnet", _five_datasets, 5),
-    "omniglot-rotation": Benchmark("lenet_wide", _omniglot, 100),
-    "tinyimagenet-20": Benchmark("alexnet", partial(_tiny_imagenet, tasks=20), 20),
-    "tinyimagenet-40": Benchmark("alexnet", partial(_tiny_imagenet, tasks=40), 40),
-    "custom": Benchmark("lenet", custom.build),
+# Each is given what the model states about its inputs.
+_BUILDERS: dict[str, Callable[[Config, Fields], Prepared]] = {
+    "pmnist-5k": _pmnist_5k,
+    "pmnist": _pmnist,
+    "cifar100-split": partial(_cifar100, by_superclass=False),
+    "cifar100-superclass": partial(_cifar100, by_superclass=True),
+    "five-datasets": _five_datasets,
+    "omniglot-rotation": _omniglot,
+    "tinyimagenet-20": partial(_tiny_imagenet, tasks=20),
+    "tinyimagenet-40": partial(_tiny_imagenet, tasks=40),
+    "custom": custom.build,
 }
 
 
-def _stated_by_model(config: "Config") -> Fields:
+def _stated_by_model(config: Config) -> Fields:
     """The image size and normalisation that a user's model asks for, on its callable or on the module."""
     if not config.model or ":" not in config.model:
         return {}
@@ -129,16 +120,16 @@ def _stated_by_model(config: "Config") -> Fields:
     return stated | stated_inputs(model)
 
 
-def _check_count(config: "Config", tasks: int | None) -> None:
+def _check_count(config: Config, tasks: int | None) -> None:
     if config.data.tasks and tasks and config.data.tasks > tasks:
         raise InputError(f"data.tasks: {config.data.tasks} is more than the {tasks} of {config.data.benchmark}.")
 
 
-def prepare(config: "Config") -> Prepared:
+def prepare(config: Config) -> Prepared:
     """Download and decode what is missing, and list the tasks."""
     benchmark = BENCHMARKS[config.data.benchmark]
     _check_count(config, benchmark.tasks)
-    prepared = benchmark.build(config, _stated_by_model(config))
+    prepared = _BUILDERS[config.data.benchmark](config, _stated_by_model(config))
     _check_count(config, len(prepared.tasks))
     prepared = replace(prepared, tasks=prepared.tasks[: config.data.tasks])
     for task in prepared.tasks:

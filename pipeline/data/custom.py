@@ -4,16 +4,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from halrp.data.pixels import Reading
 from halrp.errors import InputError, choose
 from pipeline import workspace
-from pipeline.data.listing import as_text
 from pipeline.data.own_source import decode_own
-from pipeline.data.pixels import Reading
+from pipeline.data.readers.listing import as_text
 from pipeline.data.source import Source, cached
 from pipeline.data.tasks import CIFAR100, Prepared, define_task
 
 if TYPE_CHECKING:
-    from pipeline.config import Config, Data
+    from pipeline.config.schema import Config, Data
 
 DEFAULT_SIZE = 32
 

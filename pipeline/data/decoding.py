@@ -15,9 +15,9 @@ from itertools import islice
 
 import numpy as np
 
+from halrp.data.pixels import ImageSource, Reading, open_image
 from halrp.errors import InputError
 from pipeline import workspace
-from pipeline.data.pixels import ImageSource, Reading, open_image
 
 MAX_DECODED_BYTES = 64 << 30
 IN_MEMORY_BYTES = 128 << 20  # a larger array lives in a temporary file

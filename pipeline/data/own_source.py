@@ -5,16 +5,16 @@ from pathlib import Path
 
 import numpy as np
 
+from halrp.data.pixels import Reading
+from halrp.data.walk import walk
 from halrp.errors import InputError
 from pipeline.console import console
 from pipeline.data.decoding import allocate, decode_images
-from pipeline.data.folder_reader import list_folder
-from pipeline.data.listing import Listing, as_text
-from pipeline.data.npz_reader import list_npz
-from pipeline.data.parquet_reader import has_images, list_parquet
-from pipeline.data.pixels import Reading
+from pipeline.data.readers.folders import list_folder
+from pipeline.data.readers.listing import Listing, as_text
+from pipeline.data.readers.npz import list_npz
+from pipeline.data.readers.own_parquet import has_images, list_parquet
 from pipeline.data.source import Arrays, Decoded
-from pipeline.data.walk import walk
 
 TEST_SHARE = 0.2
 TRAIN, VAL, TEST = range(3)

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from halrp.data.pixels import Reading
 from halrp.errors import InputError
 from pipeline.data import download
 from pipeline.data.download import Check, Published, fetch, git_blob, sha256
-from pipeline.data.notmnist import decode_notmnist
-from pipeline.data.omniglot import decode_omniglot
-from pipeline.data.parquet import Layout, decode_parquet, has_rows
-from pipeline.data.pixels import Reading
+from pipeline.data.readers.notmnist import decode_notmnist
+from pipeline.data.readers.omniglot import decode_omniglot
+from pipeline.data.readers.parquet import Layout, decode_parquet, has_rows
 from pipeline.data.source import Arrays, Decoded, Source, cached
 
 COLOUR = Reading(32, 32)

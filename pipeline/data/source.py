@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from halrp.data.pixels import Reading
+from halrp.data.walk import is_image, walk
 from pipeline import workspace
-from pipeline.code import code_digest
-from pipeline.data.pixels import Reading
-from pipeline.data.walk import is_image, walk
-from pipeline.hashing import digest, digest_arrays
+from pipeline.digests.code import code_digest
+from pipeline.digests.content import digest, digest_arrays
 
 Arrays = dict[str, np.ndarray]
 Decoded = tuple[list[str], Arrays]

@@ -1,27 +1,16 @@
 """A task as a set of a source's classes, with what turns an image file into its network's input."""
 
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 
 from halrp.errors import InputError
 from pipeline.data.source import Source
+from pipeline.plan import TaskDefinition
 
 CIFAR100 = {"mean": [0.507, 0.487, 0.441], "std": [0.267, 0.256, 0.276]}
-
-
-@dataclass(frozen=True)
-class TaskDefinition:
-    """Output i of the task's head stands for the source's label `labels[i]`, which is called `classes[i]`."""
-
-    source: str
-    labels: list[int]
-    classes: list[str]
-    transform: dict[str, Any]  # the fields of `halrp.inputs.Resizing`
-    reading: dict[str, Any] = field(default_factory=dict)  # the fields of `pixels.Reading`
-    name: str = ""  # of its data set or folder, if it has one to itself
 
 
 @dataclass(frozen=True)

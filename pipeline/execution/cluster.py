@@ -19,7 +19,7 @@ from unittest.mock import patch
 import ray
 
 from halrp.errors import InputError
-from pipeline.code import PROJECT
+from pipeline.digests.code import PROJECT
 from pipeline.errors import SweepError
 
 _OBJECT_STORE_SLACK = 256 << 20

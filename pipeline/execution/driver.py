@@ -16,7 +16,7 @@ from ray import tune
 from ray.tune.search import Searcher
 
 from halrp.errors import InputError
-from pipeline.config import Run
+from pipeline.config.schema import Run
 from pipeline.console import console
 from pipeline.errors import Interrupted, SweepError
 from pipeline.execution import cluster

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from pipeline.config import Run
+from pipeline.config.schema import Run
 from pipeline.execution.cluster import Node
 from pipeline.plan import Plan, Trial
 

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.protocol import comparable
+from pipeline.results.protocol import comparable
 from pipeline.results.tables import Tables
 
 STUDY = ("benchmark", "model", "recipe", "seeding")

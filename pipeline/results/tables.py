@@ -10,9 +10,9 @@ import pyarrow.parquet as pq
 
 from halrp import metrics
 from halrp.errors import InputError
-from pipeline.data.orders import spelled
+from pipeline.config.orders import spelled
+from pipeline.digests.content import digest
 from pipeline.errors import SweepError
-from pipeline.hashing import digest
 from pipeline.plan import Plan, Trial
 from pipeline.results.records import accuracy_matrix, val_acc
 from pipeline.store.files import Files

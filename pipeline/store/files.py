@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Protocol, TypeVar
 from urllib.parse import urlsplit
 
-from halrp.atomic import write_atomically
 from halrp.errors import InputError
+from halrp.storage.atomic import write_atomically
 from pipeline.workspace import is_uri
 
 T = TypeVar("T")

@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from halrp.errors import InputError
-from pipeline.hashing import digest_bytes
+from pipeline.digests.content import digest_bytes
 from pipeline.store.files import Files
 
 FORMAT = 1

@@ -7,7 +7,7 @@ import torch
 from safetensors import SafetensorError
 
 from halrp.network import Tensors
-from pipeline.hashing import digest, digest_arrays
+from pipeline.digests.content import digest, digest_arrays
 from pipeline.store.files import Files
 
 OWN_FILE_BYTES = 1 << 17  # a tensor of this size gets a file to itself, so that any part of any trial can share it

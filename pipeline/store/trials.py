@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from pipeline.hashing import digest
+from pipeline.digests.content import digest
 from pipeline.store.files import Files, each, open_files
 from pipeline.store.records import read_record, write_record
 

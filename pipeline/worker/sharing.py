@@ -9,11 +9,11 @@ from typing import Any
 
 from torch import Tensor
 
-from halrp.data import Task
+from halrp.data.examples import Task
 from halrp.network import Tensors
-from halrp.trainer import Phase, Trainer
-from pipeline.code import code_digest
-from pipeline.hashing import digest
+from halrp.training.trainer import Phase, Trainer
+from pipeline.digests.code import code_digest
+from pipeline.digests.content import digest
 from pipeline.store.files import Files
 from pipeline.store.records import read_record, write_record
 from pipeline.store.tensors import Packed, digest_tensors, read_parts

@@ -6,20 +6,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from halrp.data import Examples, Task
+from halrp.data.examples import Examples, Task
 from halrp.inputs import Resizing
 from halrp.method import Method
 from halrp.registry import find_method, find_model
 from halrp.settings import Recipe
-from halrp.trainer import Trainer
+from halrp.training.trainer import Trainer
 
 if TYPE_CHECKING:
-    from pipeline.data.benchmarks import TaskDefinition
-    from pipeline.plan import Model
-    from pipeline.setups import Setup
+    from pipeline.plan import Backbone, Setup, TaskDefinition
 
 
-def build_method(setup: "Setup", model: "Model", seed: int, device: str, trainer: Any = Trainer) -> Method:
+def build_method(setup: "Setup", model: "Backbone", seed: int, device: str, trainer: Any = Trainer) -> Method:
     kind, body = find_method(setup.method), find_model(model.name, model.shape)
     recipe = Recipe(**setup.recipe)
     return kind(

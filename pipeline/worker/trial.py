@@ -8,12 +8,13 @@ from dataclasses import asdict, dataclass
 import torch
 
 from halrp.errors import InputError
-from halrp.hardware import cpu_info, recycled_memory
+from halrp.kernels.processor import cpu_info
 from halrp.method import Method
 from halrp.registry import module_of
+from halrp.training.hardware import recycled_memory
 from pipeline.data.source import Arrays
 from pipeline.data.streams import rows_key
-from pipeline.hashing import digest
+from pipeline.digests.content import digest
 from pipeline.plan import TRIAL_CODE, Plan, Trial
 from pipeline.store.models import Checkpoints, keep_model, load_model
 from pipeline.store.tensors import Packed, Reference

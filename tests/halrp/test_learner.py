@@ -13,11 +13,11 @@ from torch import nn
 from torch.utils.data import TensorDataset
 
 from halrp import InputError, Learner, Transform
-from halrp.decomposition import Decomposition
 from halrp.errors import DivergenceError
+from halrp.lowrank.decomposition import Decomposition
+from halrp.lowrank.perturbation import attach, factors_of, merge
 from halrp.methods.halrp import HALRP
 from halrp.network import snapshot
-from halrp.perturbation import attach, factors_of, merge
 from tests import toy
 
 QUICK = {"epochs": 6, "batch_size": 16, "lr": 0.01, "device": "cpu"}

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from halrp import InputError
-from pipeline.config import load_config
+from pipeline.config.loading import load_config
 from pipeline.experiment import Experiment
 from pipeline.results.grids import grids
 from pipeline.results.paired import differences

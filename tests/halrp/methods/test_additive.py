@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from halrp.clustering import k_means
+from halrp.blocks.clustering import k_means
 from halrp.methods import apd
 from halrp.methods.apd import hold, share
 from tests.halrp.methods.running import assert_identical, run, start

@@ -8,8 +8,8 @@ import torch
 from torch import nn
 
 from halrp import InputError, Method
-from halrp.augmentation import Augmentation
 from halrp.contract import CHECKS, Contract, ContractError, narrow_body
+from halrp.data.augmentation import Augmentation
 from halrp.method import train_whole
 from halrp.methods.bn import BN
 from halrp.methods.finetune import Finetune

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from torch import nn
 
 from halrp import InputError, Learner, Recipe, Trainer
-from halrp.allocation import LayerCost, allocate, spend
-from halrp.decomposition import Decomposition
-from halrp.generic_base import generic_body, suits_generic_base
+from halrp.lowrank.allocation import LayerCost, allocate, spend
+from halrp.lowrank.decomposition import Decomposition
+from halrp.lowrank.generic_base import generic_body, suits_generic_base
 from halrp.registry import find_model
 from tests import toy
 from tests.halrp.methods.running import assert_identical

@@ -3,7 +3,7 @@ import torch
 from torch.distributions import Kumaraswamy, RelaxedBernoulli
 from torch.testing import assert_close
 
-from halrp.buffet import draw_prior, gate_divergence, stick_divergence
+from halrp.blocks.stick_breaking import draw_prior, gate_divergence, stick_divergence
 from halrp.methods.ibpwf import Dictionary
 from tests.halrp.methods.running import assert_identical, run
 

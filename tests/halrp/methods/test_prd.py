@@ -6,11 +6,11 @@ from torch.testing import assert_close
 
 from halrp import Examples, Transform
 from halrp.contract import Contract, narrow_body
+from halrp.data.views import TwoViews
 from halrp.methods.prd import Distillation, contrastive_loss, prototype_loss, without_momentum
 from halrp.network import snapshot
 from halrp.recipes import preset
 from halrp.registry import find_method
-from halrp.views import TwoViews
 from tests.halrp.methods.running import assert_identical, run, start
 
 

@@ -6,9 +6,9 @@ import torch.nn.functional as F
 from torch import nn
 from torch.testing import assert_close
 
-from halrp.anchoring import pull
+from halrp.blocks.anchoring import pull
+from halrp.blocks.fisher import diagonal_fisher
 from halrp.contract import narrow_body
-from halrp.fisher import diagonal_fisher
 from halrp.network import Network, snapshot
 from tests.halrp.methods.running import accuracy, assert_identical, run, start
 

@@ -5,10 +5,10 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
+from halrp.blocks.subspaces import activity, extend, input_rows, output_rows
 from halrp.methods.bmkp import Spanned, completed, redundancy
 from halrp.methods.gpm import Projected
 from halrp.network import Network
-from halrp.subspaces import activity, extend, input_rows, output_rows
 from tests.halrp.methods.running import assert_identical, run
 
 

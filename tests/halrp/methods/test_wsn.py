@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
+from halrp.blocks.packing import pack_mask, pack_sparse, unpack_mask, unpack_sparse
 from halrp.methods.wsn import Subnetwork, winners
-from halrp.packing import pack_mask, pack_sparse, unpack_mask, unpack_sparse
 from tests.halrp.methods.running import assert_identical, run
 
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
 
-from pipeline.config import validate
+from pipeline.config.loading import validate
 from pipeline.data.benchmarks import prepare
 
 TINY = (

@@ -7,14 +7,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from halrp.data.pixels import Reading, open_image
 from halrp.errors import InputError
-from pipeline.config import load_config, read_values, validate
-from pipeline.data import notmnist
-from pipeline.data.benchmarks import BENCHMARKS
-from pipeline.data.pixels import Reading, open_image
+from pipeline.config.catalogue import BENCHMARKS
+from pipeline.config.loading import load_config, read_values, validate
+from pipeline.data.readers import notmnist
 from pipeline.data.streams import make_streams
 from pipeline.experiment import check
-from pipeline.protocol import published
+from pipeline.results.protocol import published
 from pipeline.worker.tasks import TaskData
 from tests.pipeline.data import files
 from tests.pipeline.data.files import encoded, pictures, prepared, write_hub, write_parquet, write_zip

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from halrp.errors import InputError
-from pipeline.config import validate
+from pipeline.config.loading import validate
 from pipeline.data.streams import make_streams
 from pipeline.worker.tasks import TaskData
 from tests.pipeline.data.files import encoded, pictures, prepared, write, write_folder, write_parquet

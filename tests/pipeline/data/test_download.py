@@ -8,7 +8,7 @@ import pytest
 from halrp.errors import InputError
 from pipeline.data import download, published
 from pipeline.data.download import Published, fetch, git_blob, sha256
-from pipeline.data.parquet import has_rows
+from pipeline.data.readers.parquet import has_rows
 from tests.pipeline.data.files import write_hub
 
 CONTENT = b"hello\n"

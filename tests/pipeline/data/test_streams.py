@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from halrp.errors import InputError
-from pipeline.data.orders import resolve_orders
+from pipeline.config.orders import resolve_orders
 from pipeline.data.source import Source
 from pipeline.data.streams import make_streams, rows_key
 from pipeline.data.tasks import Prepared, define_task

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 from benchmarks.synthetic_store import synthetic_plan
-from pipeline.protocol import TASKS, comparable, published
+from pipeline.results.protocol import TASKS, comparable, published
 from pipeline.results.summary import aggregate, write_summary
 from pipeline.store.files import open_files
 from tests.results import results

@@ -1,0 +1,1 @@
+"""HALRP itself: perturbations of a frozen base, and how their ranks and directions are chosen."""

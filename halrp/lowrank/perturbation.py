@@ -1,0 +1,79 @@
+"""A task's change to a frozen base weight: W = diag(r) · base · diag(s) + U Vᵀ."""
+
+from collections.abc import Mapping
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from halrp.blocks.substitution import WeightForm, substitute
+from halrp.network import Network, Tensors
+
+FACTORS = ("r", "s", "u", "v")
+
+
+def grouped(weight: Tensor, groups: int) -> Tensor:
+    """A weight as (group, output, input, kernel position)."""
+    return weight.reshape(groups, len(weight) // groups, weight.shape[1], -1)
+
+
+def effective_weight(base: Tensor, r: Tensor, s: Tensor, u: Tensor | None = None, v: Tensor | None = None) -> Tensor:
+    """`r` has an entry per output and `s` one per input channel.
+
+    `v` has a row per kernel entry, or one per input channel, and then U Vᵀ is added at every kernel position.
+    Or `v` has a row per kernel position, and `u` is (output, input, 1, rank).
+    """
+    groups = len(s) // base.shape[1]
+    scales = r.view(groups, -1, 1) * s.view(groups, 1, -1)
+    if u is None or v is None:
+        return (grouped(base, groups) * scales[..., None]).view_as(base)
+    residual = (u @ v.T).view(*base.shape[:2], -1)
+    return torch.addcmul(grouped(residual, groups), grouped(base, groups), scales[..., None]).view_as(base)
+
+
+class Perturbation(WeightForm):
+    """The trainable factors of one layer. Without `u` and `v` it only scales."""
+
+    def __init__(self, r: Tensor, s: Tensor, u: Tensor | None = None, v: Tensor | None = None) -> None:
+        super().__init__()
+        self.r, self.s = nn.Parameter(r), nn.Parameter(s)
+        self.u, self.v = (None if factor is None else nn.Parameter(factor.contiguous()) for factor in (u, v))
+
+    def forward(self, base: Tensor) -> Tensor:
+        return effective_weight(base, self.r, self.s, self.u, self.v)
+
+    def linear(self, base: Tensor, bias: Tensor | None, x: Tensor) -> Tensor:
+        """A linear layer. Left factored it forms no gradient of the base's size, which is mostly cheaper."""
+        rows, rank = x.numel() // x.shape[-1], 0 if self.u is None else self.u.shape[1]
+        if 3 * rank * sum(base.shape) * rows > (rows + 3 * rank) * base.numel():
+            return F.linear(x, self(base), bias)
+        scaled = F.linear(x * self.s, base)
+        if self.u is None or self.v is None:
+            return scaled * self.r if bias is None else torch.addcmul(bias, scaled, self.r)
+        return torch.addcmul(F.linear(x @ self.v, self.u, bias), scaled, self.r)
+
+
+def attach(network: Network, perturbations: Mapping[str, Perturbation]) -> None:
+    """Freeze the named weights of `network` and make it compute with their perturbed form."""
+    for name, weight in network.weights().items():
+        weight.requires_grad_(name not in perturbations)
+    substitute(network, perturbations)
+
+
+def factors_of(perturbations: Mapping[str, Perturbation]) -> Tensors:
+    """Their tensors as `<weight name>:r`, `:s`, `:u` and `:v`."""
+    return {f"{name}:{key}": value for name, each in perturbations.items() for key, value in each.named_parameters()}
+
+
+def merge(base: Tensors, own: Tensors) -> Tensors:
+    """The tensors of an ordinary network, from the base's and a task's own, factors included."""
+    tensors = base | {name: tensor for name, tensor in own.items() if ":" not in name}
+    for name in (key.removesuffix(":r") for key in own if key.endswith(":r")):
+        tensors[name] = effective_weight(base[name], **{k: own[f"{name}:{k}"] for k in FACTORS if f"{name}:{k}" in own})
+    return tensors
+
+
+def ranks_of(own: Tensors) -> dict[str, tuple[int, int]]:
+    """(rank, full rank) of each layer that has `u` and `v`."""
+    pairs = {name[:-2]: (u, own[f"{name[:-2]}:v"]) for name, u in own.items() if name.endswith(":u")}
+    return {name: (v.shape[1], min(u.shape[:-1].numel(), len(v))) for name, (u, v) in pairs.items()}

@@ -1,0 +1,58 @@
+"""What the machine offers: devices, fast number formats and its memory allocator."""
+
+import ctypes
+import platform
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from halrp.errors import InputError
+from halrp.kernels.processor import cpu_info
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
+_recycling = threading.Lock()
+
+
+def pick_device(name: str | torch.device = "auto") -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        device = torch.device(name)
+    except RuntimeError as error:
+        raise InputError(f"device: {name!r} is not known. Use auto, cpu, cuda or cuda:N.") from error
+    if device.type == "cuda" and not torch.cuda.is_available():
+        raise InputError(f"device: {name!r} was asked for, but this torch ({torch.__version__}) sees no GPU.")
+    if device.type == "cuda" and device.index is None:
+        return torch.device("cuda", torch.cuda.current_device())
+    return device
+
+
+def fastest_precision() -> str:
+    """bfloat16 on a CPU with instructions for it. It is emulated, and slower, on the others."""
+    native = {"avx512_bf16", "amx_bf16"} & set(cpu_info().get("flags", "").split())
+    return "bfloat16" if native and not torch.cuda.is_available() else "float32"
+
+
+@contextmanager
+def recycled_memory() -> Iterator[None]:
+    """Make glibc keep freed blocks, so that a step does not fault its activations in again page by page.
+
+    The outermost use hands them back when it ends.
+    """
+    has_glibc = platform.system() == "Linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim")
+    if not has_glibc or not _recycling.acquire(blocking=False):
+        yield
+        return
+    libc.mallopt(_M_MMAP_MAX, 0)
+    libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+    try:
+        yield
+    finally:
+        # The values that glibc's own adaptive thresholds settle at under large allocations.
+        libc.mallopt(_M_MMAP_MAX, 65536)
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 64 << 20)
+        libc.malloc_trim(0)
+        _recycling.release()

@@ -1,0 +1,1 @@
+"""Settings: their schema, loading them, and resolving them into what each method trains with."""

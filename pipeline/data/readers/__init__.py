@@ -1,0 +1,1 @@
+"""File layouts: those of the published data sets, and those that users bring."""

@@ -1,1 +1,0 @@
-"""Use a trained model: choose it, classify image files, export a task, learn one more."""
