@@ -24,7 +24,8 @@ class LayerCost:
 
     @staticmethod
     def of(weight: Tensor, groups: int) -> "LayerCost":
-        return LayerCost(len(weight) + weight.shape[1] * groups, sum(weight.flatten(1).shape), weight.numel())
+        outputs, inputs = weight.shape[:2]
+        return LayerCost(scales=outputs + inputs * groups, per_rank=sum(weight.flatten(1).shape), whole=weight.numel())
 
     def at(self, rank: int) -> int:
         return min(self.scales + rank * self.per_rank, self.whole)
@@ -34,10 +35,14 @@ def spend(priority: Mapping[str, Tensor], costs: Mapping[str, LayerCost], budget
     """Go through all layers' ranks from the highest `priority` down, and take each that the budget still allows."""
     names = [name for name, values in priority.items() for _ in range(len(values))]
     order = torch.cat([values.cpu() for values in priority.values()]).argsort(descending=True, stable=True)
-    ranks, left = dict.fromkeys(priority, 0), budget - sum(cost.at(0) for cost in costs.values())
-    for name in (names[index] for index in order.tolist()):
-        if (price := costs[name].at(ranks[name] + 1) - costs[name].at(ranks[name])) <= left:
-            ranks[name], left = ranks[name] + 1, left - price
+    ranks = dict.fromkeys(priority, 0)
+    left = budget - sum(cost.at(0) for cost in costs.values())
+    for index in order.tolist():
+        name = names[index]
+        price = costs[name].at(ranks[name] + 1) - costs[name].at(ranks[name])
+        if price <= left:
+            ranks[name] += 1
+            left -= price
     return ranks
 
 
@@ -63,9 +68,11 @@ def allocate(
         return {name: rank for name, rank in ranks.items() if prices[name].at(rank) < prices[name].whole}
 
     for name, rank in factored().items():
-        if (layer := layers[name]).residual.shape[2] > 1:
+        layer = layers[name]
+        if layer.residual.shape[2] > 1:
             patterns = Patterns(layer)
             count = rank * costs[name].per_rank // patterns.price
             if patterns.energy[:count].sum() > layer.energy[:rank].sum():
-                forms[name], prices[name] = patterns, replace(costs[name], per_rank=patterns.price)
+                forms[name] = patterns
+                prices[name] = replace(costs[name], per_rank=patterns.price)
     return forms, factored()

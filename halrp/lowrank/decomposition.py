@@ -13,8 +13,10 @@ def _ratio(numerator: Tensor, denominator: Tensor) -> Tensor:
 
 def fit_scales(free: Tensor, base: Tensor, groups: int = 1) -> tuple[Tensor, Tensor]:
     """The least-squares r for each output, then the least-squares s for each input channel given r."""
-    free, base = grouped(free, groups), grouped(base, groups)
-    products, squares = (free * base).sum(3), (base * base).sum(3)
+    free = grouped(free, groups)
+    base = grouped(base, groups)
+    products = (free * base).sum(3)
+    squares = (base * base).sum(3)
     r = _ratio(products.sum(2), squares.sum(2))
     s = _ratio(r[:, None] @ products, r[:, None].square() @ squares)
     return r.flatten(), s.flatten()
@@ -28,8 +30,9 @@ class Decomposition:
 
     def __init__(self, free: Tensor, base: Tensor, groups: int = 1, whole_kernel: bool = False) -> None:
         self.r, self.s = fit_scales(free, base, groups)
-        residual = self.residual = grouped(free - effective_weight(base, self.r, self.s), 1)[0]
-        matrix, positions = (residual.flatten(1), 1) if whole_kernel else (residual.mean(2), residual.shape[2])
+        self.residual = grouped(free - effective_weight(base, self.r, self.s), 1)[0]
+        matrix = self.residual.flatten(1) if whole_kernel else self.residual.mean(2)
+        positions = 1 if whole_kernel else self.residual.shape[2]
         # The Gram matrix of the short side gives every singular value and that side's vectors: for
         # 800 x 3200 in 0.1 s, against 0.6 s for an SVD. The long side is formed for the kept ranks only.
         self.transposed = matrix.shape[0] > matrix.shape[1]
@@ -44,8 +47,9 @@ class Decomposition:
         short = self.vectors[:, :rank]
         long = self.wide.T @ short
         root = long.norm(dim=0).sqrt().clamp(min=1e-10)
-        u, v = short * root, long / root
-        return Perturbation(self.r, self.s, *((v, u) if self.transposed else (u, v)))
+        if self.transposed:
+            return Perturbation(self.r, self.s, u=long / root, v=short * root)
+        return Perturbation(self.r, self.s, u=short * root, v=long / root)
 
 
 class Patterns:
@@ -55,7 +59,8 @@ class Patterns:
     """
 
     def __init__(self, layer: Decomposition) -> None:
-        self.layer, filters = layer, layer.residual.flatten(0, 1)
+        self.layer = layer
+        filters = layer.residual.flatten(0, 1)
         self.price = sum(filters.shape)  # of a rank, in parameters
         self.energy, self.vectors = spectrum(filters.T @ filters)
 
@@ -63,5 +68,6 @@ class Patterns:
         """V has the patterns. U is shaped like a kernel over them, so that it trains as one."""
         if not rank:
             return self.layer.truncate(0)
-        layer, patterns = self.layer, self.vectors[:, :rank].clone()
-        return Perturbation(layer.r, layer.s, (layer.residual @ patterns)[:, :, None], patterns)
+        patterns = self.vectors[:, :rank].clone()
+        mixes = self.layer.residual @ patterns
+        return Perturbation(self.layer.r, self.layer.s, mixes[:, :, None], patterns)

@@ -42,7 +42,8 @@ def _windows(count: int, side: int, device: torch.device) -> Tensor:
 def suits_generic_base(trainer: Trainer) -> bool:
     """Whether the model is built like LeNet: convolutions that a task can afford whole, under a large linear layer."""
     parameters = list(trainer.template.parameters())
-    body, kernels = sum(map(Tensor.numel, parameters)), sum(each.numel() for each in parameters if each.dim() == 4)
+    body = sum(each.numel() for each in parameters)
+    kernels = sum(each.numel() for each in parameters if each.dim() == 4)
     readers = sum(layer.weight.numel() for layer in _flattened_maps(trainer, trainer.headless()))
     return 0 < kernels <= _SMALL_KERNELS * body and readers > body / 2
 
@@ -56,8 +57,10 @@ def generic_body(trainer: Trainer) -> Tensors:
     network = copy.deepcopy(trainer.headless())
     with trainer.seeded(None, "generic base"):
         for layer, (channels, height, width) in _flattened_maps(trainer, network).items():
-            if (weight := layer.weight).requires_grad:
-                rows, columns = (_windows(len(weight), side, weight.device) for side in (height, width))
+            weight = layer.weight
+            if weight.requires_grad:
+                rows = _windows(len(weight), height, weight.device)
+                columns = _windows(len(weight), width, weight.device)
                 mixes = torch.randn(len(weight), channels, device=weight.device)
                 local = torch.einsum("oc,oh,ow->ochw", mixes, rows, columns).flatten(1)
                 weight.copy_(local * (weight.norm(dim=1, keepdim=True) / local.norm(dim=1, keepdim=True)))

@@ -36,15 +36,18 @@ class Perturbation(WeightForm):
 
     def __init__(self, r: Tensor, s: Tensor, u: Tensor | None = None, v: Tensor | None = None) -> None:
         super().__init__()
-        self.r, self.s = nn.Parameter(r), nn.Parameter(s)
-        self.u, self.v = (None if factor is None else nn.Parameter(factor.contiguous()) for factor in (u, v))
+        self.r = nn.Parameter(r)
+        self.s = nn.Parameter(s)
+        self.u = None if u is None else nn.Parameter(u.contiguous())
+        self.v = None if v is None else nn.Parameter(v.contiguous())
 
     def forward(self, base: Tensor) -> Tensor:
         return effective_weight(base, self.r, self.s, self.u, self.v)
 
     def linear(self, base: Tensor, bias: Tensor | None, x: Tensor) -> Tensor:
         """A linear layer. Left factored it forms no gradient of the base's size, which is mostly cheaper."""
-        rows, rank = x.numel() // x.shape[-1], 0 if self.u is None else self.u.shape[1]
+        rows = x.numel() // x.shape[-1]
+        rank = 0 if self.u is None else self.u.shape[1]
         if 3 * rank * sum(base.shape) * rows > (rows + 3 * rank) * base.numel():
             return F.linear(x, self(base), bias)
         scaled = F.linear(x * self.s, base)
@@ -65,15 +68,30 @@ def factors_of(perturbations: Mapping[str, Perturbation]) -> Tensors:
     return {f"{name}:{key}": value for name, each in perturbations.items() for key, value in each.named_parameters()}
 
 
+def by_layer(own: Tensors) -> dict[str, Tensors]:
+    """The reverse of `factors_of`: by weight name, its factors by their letters."""
+    layers: dict[str, Tensors] = {}
+    for key, tensor in own.items():
+        name, _, letter = key.rpartition(":")
+        if name and letter in FACTORS:
+            layers.setdefault(name, {})[letter] = tensor
+    return layers
+
+
 def merge(base: Tensors, own: Tensors) -> Tensors:
     """The tensors of an ordinary network, from the base's and a task's own, factors included."""
     tensors = base | {name: tensor for name, tensor in own.items() if ":" not in name}
-    for name in (key.removesuffix(":r") for key in own if key.endswith(":r")):
-        tensors[name] = effective_weight(base[name], **{k: own[f"{name}:{k}"] for k in FACTORS if f"{name}:{k}" in own})
+    for name, factors in by_layer(own).items():
+        tensors[name] = effective_weight(base[name], **factors)
     return tensors
 
 
 def ranks_of(own: Tensors) -> dict[str, tuple[int, int]]:
     """(rank, full rank) of each layer that has `u` and `v`."""
-    pairs = {name[:-2]: (u, own[f"{name[:-2]}:v"]) for name, u in own.items() if name.endswith(":u")}
-    return {name: (v.shape[1], min(u.shape[:-1].numel(), len(v))) for name, (u, v) in pairs.items()}
+    ranks = {}
+    for name, factors in by_layer(own).items():
+        if "u" in factors:
+            outputs = factors["u"].shape[:-1].numel()
+            inputs, rank = factors["v"].shape
+            ranks[name] = rank, min(outputs, inputs)
+    return ranks

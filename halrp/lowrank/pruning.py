@@ -10,5 +10,6 @@ def prune(factors: Tensors, quantile: float | None, floor: float | None) -> Tens
     threshold = floor or 0.0
     if quantile is not None:
         magnitudes = torch.cat([factor.flatten() for factor in factors.values()]).abs()
-        threshold = max(threshold, float(magnitudes.kthvalue(int(quantile * (len(magnitudes) - 1)) + 1).values))
+        position = int(quantile * (len(magnitudes) - 1)) + 1
+        threshold = max(threshold, float(magnitudes.kthvalue(position).values))
     return {name: torch.where(factor.abs() > threshold, factor, 0.0) for name, factor in factors.items()}

@@ -16,7 +16,8 @@ def curvature(network: Network, examples: Examples, batch_size: int, limit: int 
 
     It is a mean over random batches of the examples, or of `limit` of them.
     """
-    weights, was_training = network.weights(), network.training
+    weights = network.weights()
+    was_training = network.training
     totals = {name: weight.new_zeros(()) for name, weight in weights.items()}
     network.eval()
     chosen = torch.randperm(len(examples), device=examples.labels.device)[:limit]

@@ -1,6 +1,6 @@
 """HALRP within a hard budget, which is spent on the ranks with the most importance per parameter. It never forgets."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 from torch import nn
@@ -9,12 +9,12 @@ from halrp.data.examples import Task
 from halrp.errors import InputError
 from halrp.lowrank.allocation import LayerCost, Ranking, allocate
 from halrp.lowrank.generic_base import generic_body, suits_generic_base
-from halrp.lowrank.perturbation import attach, factors_of, merge, ranks_of
-from halrp.lowrank.warm_up import check_warm_up, decompose, warm_up
+from halrp.lowrank.perturbation import merge, ranks_of
+from halrp.lowrank.phases import Phases, check_warm_up
 from halrp.method import Method
-from halrp.network import Network, Tensors, snapshot
+from halrp.network import Network, Tensors
 from halrp.settings import Recipe, Settings, bounded
-from halrp.training.trainer import Group, Trainer
+from halrp.training.trainer import Trainer
 
 _USUAL_INCREMENT = 0.02
 
@@ -44,13 +44,15 @@ class HALRPPlus(Method):
     Settings = HALRPPlusSettings
     settings: HALRPPlusSettings
     forgets = False
+    _tally: tuple[int, str, int] = (0, "", 0)  # the number of tasks, the last one's name, and all parameters by then
 
     @staticmethod
     def first_task_decides(settings: HALRPPlusSettings) -> bool:
         return True
 
     def learn(self, task: Task) -> None:
-        trainer, settings = self.trainer, self.settings
+        trainer = self.trainer
+        settings = self.settings
         settings.check_task_count(len(self.tasks) + 1)
         if not self.tasks:
             if self._first_task_trains_the_base():
@@ -59,7 +61,20 @@ class HALRPPlus(Method):
                 self.shared = self.first_body(task)
                 return
             self.shared = self.pretrained_body() if trainer.pretrained else generic_body(trainer)
-        self.tasks[task.name] = trainer.reuse(perturb, task, self.shared, settings, self._increment())
+        own = trainer.reuse(perturb, task, self.shared, settings, self._increment())
+        if settings.max_increment:
+            self._tally = len(self.tasks) + 1, task.name, self._parameters() + self._parameters_of(own)
+        self.tasks[task.name] = own
+
+    def _parameters_of(self, part: Tensors) -> int:
+        return sum(self.count(name, tensor) for name, tensor in part.items())
+
+    def _parameters(self) -> int:
+        """Of the base and all tasks. They are counted again only after a load, or after a task was taken out."""
+        count, last, parameters = self._tally
+        if (count, last) == (len(self.tasks), next(reversed(self.tasks), None)):
+            return parameters
+        return sum(map(self._parameters_of, [self.shared, *self.tasks.values()]))
 
     def _first_task_trains_the_base(self) -> bool:
         if self.trainer.pretrained or self.settings.base == "generic":
@@ -68,12 +83,14 @@ class HALRPPlus(Method):
 
     def _increment(self) -> float | None:
         """The tighter of the two budgets, for one task."""
-        settings, limits = self.settings, [self.settings.task_increment]
+        settings = self.settings
+        limits = [settings.task_increment]
         if settings.max_increment and settings.planned_tasks:
-            limits.append(settings.max_increment / (settings.planned_tasks - self._first_task_trains_the_base()))
+            perturbed = settings.planned_tasks - 1 if self._first_task_trains_the_base() else settings.planned_tasks
+            limits.append(settings.max_increment / perturbed)
             # Settings can change between tasks, so what the earlier ones took is not always their share.
-            left = settings.max_increment - (self.size().increment if self.tasks else 0.0)
-            limits.append(max(left, 1e-12))
+            spent = self._parameters() / self.base_parameters() - 1 if self.tasks else 0.0
+            limits.append(max(settings.max_increment - spent, 1e-12))
         return min(filter(None, limits), default=None)
 
     def assemble(self, own: Tensors) -> nn.Module:
@@ -83,9 +100,11 @@ class HALRPPlus(Method):
         layers = self.trainer.headless().weights()
         found = ranks_of(own)
         for name, weight in layers.items():
-            if name in own or (f"{name}:r" in own and name not in found):
-                full = min(weight.flatten(1).shape)
-                found[name] = full if name in own else 0, full
+            full = min(weight.flatten(1).shape)
+            if name in own:
+                found[name] = full, full
+            elif f"{name}:r" in own:
+                found.setdefault(name, (0, full))
         return {name: found[name] for name in layers if name in found}
 
 
@@ -111,23 +130,9 @@ def perturb(
     trainer: Trainer, task: Task, base: Tensors, settings: HALRPPlusSettings, increment: float | None
 ) -> Tensors:
     """Learn a task's own tensors: warm up, spend the budget, fine-tune."""
-    recipe, network = trainer.recipe, trainer.new_network(task, base)
-    costs, allowance = _budget(network, increment)
-    warm_up(trainer, task, network, settings.warmup_epochs)
-
-    layers, hessian = decompose(network, base, task.train, recipe.batch_size, settings.importance_examples, True)
+    phases = Phases(trainer, task, base, settings.warmup_epochs)
+    costs, allowance = _budget(phases.network, increment)
+    layers, hessian = phases.warm_up(task.train, settings.importance_examples, whole_kernel=True)
     forms, ranks = allocate(layers, hessian, costs, allowance, settings.ranking)
-
-    weights, task_specific = network.weights(), network.task_specific()
-    whole = {name: weight for name, weight in weights.items() if name not in ranks}
     perturbations = {name: forms[name].truncate(rank) for name, rank in ranks.items()}
-    network.load({name: base[name] for name in perturbations})
-    attach(network, perturbations)
-
-    own = task_specific | whole | factors_of(perturbations)
-    matrices = [tensor for name, tensor in own.items() if name not in task_specific and tensor.dim() > 1]
-    rest = [tensor for name, tensor in own.items() if name in task_specific or tensor.dim() == 1]
-    fine = replace(recipe, epochs=recipe.epochs - settings.warmup_epochs, lr=recipe.lr * settings.lr_scale)
-    groups = [Group(matrices, recipe.weight_decay), Group(rest)]
-    trainer.fit(task, "fine-tune", groups, trainer.cross_entropy(network), fine)
-    return snapshot(own)
+    return phases.fine_tune(perturbations, settings.lr_scale)
