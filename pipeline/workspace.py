@@ -5,9 +5,17 @@ import shlex
 from datetime import datetime
 from pathlib import Path
 
+RESULTS = "results"
+
 
 def in_ray_job() -> bool:
     return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+
+
+def cluster_address() -> str | None:
+    """None where a sweep starts a Ray of its own."""
+    address = os.environ.get("RAY_ADDRESS")
+    return None if address in (None, "", "local") else address
 
 
 def home() -> Path:
@@ -39,7 +47,9 @@ def work(name: str) -> Path:
 
 def default_results() -> str:
     """Jobs that share a `home` each get a folder of their own."""
-    return "results" if home() == Path.cwd() else f"results/{datetime.now():%Y%m%d-%H%M%S}-{os.getpid()}"
+    if home() == Path.cwd():
+        return RESULTS
+    return f"{RESULTS}/{datetime.now():%Y%m%d-%H%M%S}-{os.getpid()}"
 
 
 def fetch_command(location: str) -> str:

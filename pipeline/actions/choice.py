@@ -8,11 +8,9 @@ from typing import Any
 from halrp.data.pixels import Reading
 from halrp.errors import InputError
 from halrp.learner import Learner
-from halrp.network import Tensors
 from halrp.storage import saving
-from halrp.storage.saving import Description, TaskInfo
-from pipeline.plan import Plan, TaskDefinition, Trial
-from pipeline.store.models import load_model
+from pipeline.plan import Plan, Trial
+from pipeline.results.learners import saved_form
 from pipeline.store.trials import Store
 
 _LISTED = 12
@@ -48,28 +46,11 @@ def _find(store: Store, selection: Selection) -> tuple[Plan, Trial]:
     return found[keys[0]]
 
 
-def _info(task: TaskDefinition, plan: Plan) -> TaskInfo:
-    height, width, channels = Reading(**task.reading).shape if task.reading else (*plan.model.shape[1:], 0)
-    shape = channels or plan.model.shape[0], height, width
-    return TaskInfo(list(task.classes), shape, task.transform, task.reading, task.name)
-
-
-def stored(store: Store, selection: Selection) -> tuple[Description, dict[str, Tensors]]:
-    plan, trial = _find(store, selection)
-    result, setup, model = store.result(trial.key), plan.setups[trial.method], plan.model
-    assert result
-    tasks = {str(identity): _info(plan.tasks[identity], plan) for identity in plan.orders[trial.order]}
-    about = Description(
-        model.name, setup.method, model.shape, model.pretrained, trial.seed, setup.recipe, setup.settings, tasks
-    )
-    return about, load_model(store, result)
-
-
 def open_learner(
     source: Path | tuple[Store, Selection], model: str | None, method: str | None, device: str, settings: dict[str, Any]
 ) -> Learner:
     """`model` and `method` are the user's own code, as `module:name`. Only what the user names here is imported."""
-    about, parts = saving.load(source) if isinstance(source, Path) else stored(*source)
+    about, parts = saving.load(source) if isinstance(source, Path) else saved_form(source[0], *_find(*source))
     needed = {"--model": (model, about.model), "--method-class": (method, about.method)}
     if missing := [f"{option} {name!r}" for option, (given, name) in needed.items() if not given and ":" in str(name)]:
         raise InputError(
