@@ -4,11 +4,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from halrp.data.layouts.names import as_text
 from halrp.data.pixels import Reading
 from halrp.errors import InputError, choose
 from pipeline import workspace
 from pipeline.data.own_source import decode_own
-from pipeline.data.readers.listing import as_text
 from pipeline.data.source import Source, cached
 from pipeline.data.tasks import CIFAR100, Prepared, define_task
 

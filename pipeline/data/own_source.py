@@ -5,20 +5,21 @@ from pathlib import Path
 
 import numpy as np
 
+from halrp.data.layouts.finding import list_labelled
+from halrp.data.layouts.listing import Hints, Listing
+from halrp.data.layouts.names import as_text
 from halrp.data.pixels import Reading
 from halrp.data.walk import walk
 from halrp.errors import InputError
 from pipeline.console import console
 from pipeline.data.decoding import allocate, decode_images
-from pipeline.data.readers.folders import list_folder
-from pipeline.data.readers.listing import Listing, as_text
 from pipeline.data.readers.npz import list_npz
 from pipeline.data.readers.own_parquet import has_images, list_parquet
 from pipeline.data.source import Arrays, Decoded
 
 TEST_SHARE = 0.2
 TRAIN, VAL, TEST = range(3)
-_SIDES = {"train": TRAIN, "val": VAL, "test": TEST}
+_SIDES = {"": TRAIN, "train": TRAIN, "val": VAL, "test": TEST}
 _FILE_READERS = {".npz": list_npz, ".parquet": lambda path: list_parquet(path, [path])}
 
 
@@ -26,7 +27,7 @@ def _list(path: Path) -> Listing:
     if path.is_dir():
         entries = list(walk(path))
         tables = [Path(file) for _, file in entries if file.lower().endswith(".parquet") and has_images(Path(file))]
-        return list_parquet(path, tables) if tables else list_folder(path, entries)
+        return list_parquet(path, tables) if tables else list_labelled(path, Hints())
     if not path.is_file() or path.suffix.lower() not in _FILE_READERS:
         raise InputError(f"{path} is not a folder, a .parquet file or an .npz file.")
     return _FILE_READERS[path.suffix.lower()](path)
@@ -57,6 +58,8 @@ def decode_own(path: Path, reading: Reading) -> Decoded:
     listing = _list(path)
     if not (classes := listing.classes()):
         raise InputError(f"{path} holds no labelled images.")
+    for note in listing.notes:
+        console.print(note)
     images = decode_images(listing.images, listing.names, reading)
     index = {pair: label for label, pair in enumerate(classes)}
     labels = np.array([index[task, name] for task, name, _ in listing.places])

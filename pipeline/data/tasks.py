@@ -1,7 +1,7 @@
 """A task as a set of a source's classes, with what turns an image file into its network's input."""
 
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,7 @@ class Prepared:
 def define_task(
     key: str, source: Source, labels: Iterable[int], transform: dict[str, Any], name: str = ""
 ) -> TaskDefinition:
-    labels, reading = [int(label) for label in labels], asdict(source.reading) if source.reading else {}
+    labels, reading = [int(label) for label in labels], source.reading.fields() if source.reading else {}
     return TaskDefinition(key, labels, [source.classes[label] for label in labels], transform, reading, name)
 
 

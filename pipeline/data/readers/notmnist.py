@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.data.readers.archives import open_zip
+from halrp.data.layouts.archives import open_zip
 from pipeline.data.source import Arrays, Decoded
 
 CLASSES = list("ABCDEFGHIJ")

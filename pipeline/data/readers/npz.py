@@ -5,8 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from pipeline.data.readers.archives import open_zip
-from pipeline.data.readers.listing import Listing, as_text, split_in
+from halrp.data.layouts.archives import open_zip
+from halrp.data.layouts.listing import Listing, Place
+from halrp.data.layouts.names import as_text, split_and_subject
 
 _ROLES = {
     **dict.fromkeys(("x", "image", "images"), "images"),
@@ -60,7 +61,7 @@ def list_npz(path: Path) -> Listing:
         arrays: dict[tuple[str, str], np.ndarray] = {}
         for key in keys:
             roles = [_ROLES[word] for word in re.findall("[a-z]+", key.lower()) if word in _ROLES]
-            if roles and (slot := (split_in(key) or "train", roles[-1])) in arrays:
+            if roles and (slot := (split_and_subject(key)[0] or "train", roles[-1])) in arrays:
                 raise ValueError(f"it holds the {' '.join(slot)} twice, the second time as {key!r}")
             if roles:
                 with archive.open(f"{key}.npy") as member:
@@ -72,7 +73,7 @@ def list_npz(path: Path) -> Listing:
         parts = {split: images for split in splits if len(images := _channels_last(arrays[split, "images"]))}
         for split, images in parts.items():
             classes = _classes(arrays[split, "labels"], len(images), listing.declared)
-            listing.places += [("", name, split) for name in classes]
+            listing.places += [Place("", name, split) for name in classes]
             listing.names += [f"{path}, {split} image {row}" for row in range(len(images))]
         gain = _gain(list(parts.values())) if parts else 1
     listing.images = (_eight_bit(image, gain) for images in parts.values() for image in images)

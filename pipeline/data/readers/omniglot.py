@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
+from halrp.data.layouts.archives import open_zip
 from halrp.data.pixels import Reading
 from halrp.errors import InputError
 from pipeline.data.decoding import decode_images
-from pipeline.data.readers.archives import open_zip
 from pipeline.data.source import Arrays, Decoded
 
 CHARACTERS, DRAWINGS, TRAIN_DRAWINGS, ROTATIONS = 1200, 20, 15, 4

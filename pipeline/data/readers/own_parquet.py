@@ -6,9 +6,10 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from halrp.data.layouts.listing import Listing, Place
+from halrp.data.layouts.names import as_text, split_and_subject
 from halrp.errors import InputError
 from pipeline.console import console
-from pipeline.data.readers.listing import Listing, as_text, split_in
 from pipeline.data.readers.parquet import class_names, encoded_images, holds_images, open_parquet
 
 _LABEL_COLUMNS = ("label", "labels", "fine_label", "class")
@@ -47,7 +48,7 @@ def _class_of(label: object, declared: list[str]) -> str | None:
 
 def list_parquet(root: Path, paths: list[Path]) -> Listing:
     """`root` is their folder, or the only file."""
-    splits = {path: split_in(str(path.relative_to(root))) if len(paths) > 1 else None for path in paths}
+    splits = {path: split_and_subject(str(path.relative_to(root)))[0] if len(paths) > 1 else None for path in paths}
     if any(splits.values()) and (unnamed := [path for path, split in splits.items() if not split]):
         raise InputError(f"{unnamed[0]}: the other files have train, val or test in their names, and this has none.")
     listing, parts = Listing(), list[Iterable[bytes]]()
@@ -61,7 +62,7 @@ def list_parquet(root: Path, paths: list[Path]) -> Listing:
             console.print(f"Passed over {kept.count(False)} rows without a label in {path}")
         parts.append(compress(encoded_images(path, image), kept))
         listing.names += [f"{path}, row {row}" for row in compress(range(len(kept)), kept)]
-        listing.places += [("", name, split or "train") for name in classes if name is not None]
+        listing.places += [Place("", name, split or "train") for name in classes if name is not None]
         listing.declared = listing.declared or list(map(as_text, declared))
     listing.images = chain.from_iterable(parts)
     return listing

@@ -77,7 +77,7 @@ def test_every_unreadable_image_is_named_at_once(monkeypatch):
 
 def test_several_processes_and_a_file_backed_array_give_the_same_rows(monkeypatch):
     images = pictures(range(200))
-    monkeypatch.setattr(decoding, "allowed_cores", lambda: 3)
+    monkeypatch.setattr("halrp.data.decoding.allowed_cores", lambda: 3)
     monkeypatch.setattr(decoding, "IN_MEMORY_BYTES", 0)
     names = list(map(str, range(200)))
     np.testing.assert_array_equal(decode_images(map(encoded, images), names, Reading(8, 8)), images)
