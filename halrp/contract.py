@@ -25,8 +25,12 @@ from halrp.registry import find_method, find_model
 from halrp.training.trainer import Phase, Trainer
 
 CHECKS = (
-    *("learns", "moves_only_what_it_should", "survives_saving", "resumes_exactly"),
-    *("keeps_its_promise", "ignores_the_later_order"),
+    "learns",
+    "moves_only_what_it_should",
+    "survives_saving",
+    "resumes_exactly",
+    "keeps_its_promise",
+    "ignores_the_later_order",
 )
 
 # Narrow widths for the built-in bodies, each with small images that it can take.
@@ -50,7 +54,7 @@ def narrow_body(name: str) -> nn.Module:
     body = find_model(name, shape)(**widths)
     for layer in body.modules():
         if isinstance(layer, nn.modules.batchnorm._BatchNorm):
-            layer.momentum = 0.3  # running statistics must settle within a few steps
+            layer.momentum = 0.3  # lagging statistics must settle within a few steps
         if isinstance(layer, nn.Dropout):
             layer.p = 0.05  # so few units have none to spare
     return body
@@ -80,21 +84,24 @@ def _changed(before: Tensors, after: Tensors) -> list[str]:
 
 
 def _require_none(offenders: Iterable[str], problem: str) -> None:
-    if names := list(offenders):
-        raise ContractError(f"{problem}: {', '.join(names[:5])}{f' and {len(names) - 5} more' * (len(names) > 5)}.")
+    names = list(offenders)
+    if names:
+        more = f" and {len(names) - 5} more" if len(names) > 5 else ""
+        raise ContractError(f"{problem}: {', '.join(names[:5])}{more}.")
 
 
-class _WatchfulTrainer(Trainer):
-    """Remembers what `reuse` gave out, since in a sweep other trials get the same tensors."""
+class _Loans:
+    """A trainer's cache that remembers what `reuse` gave out, since in a sweep other trials get the same tensors."""
 
-    def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options)
+    def __init__(self) -> None:
         self.lent: dict[str, Tensors] = {}
         self.as_lent: Tensors = {}
 
-    def reuse(self, phase: Phase, task: Task, *arguments: Any) -> Tensors:
-        tensors = super().reuse(phase, task, *arguments)
-        loan = {f"{phase.__name__} #{len(self.lent)}": dict(tensors)}
+    def __call__(
+        self, trainer: Trainer, phase: Phase, task: Task, arguments: tuple[Any, ...], compute: Callable[[], Tensors]
+    ) -> Tensors:
+        tensors = compute()
+        loan = {f"{getattr(phase, '__name__', 'phase')} #{len(self.lent)}": dict(tensors)}
         self.lent |= loan
         self.as_lent |= _flat(loan)
         return tensors
@@ -130,18 +137,26 @@ class Contract:
         moves: Iterable[str] | None = None,
         pretrained: bool = False,
         min_accuracy: float = 0.8,
+        seed: int = 0,
     ) -> None:
         self.kind = find_method(method) if isinstance(method, str) else method
         if isinstance(model, str):
             name = choose("model", model, BACKBONES)
-            model, shape = partial(narrow_body, name), BACKBONES[name][1]
-        self.make_body, self.shape, self.pretrained, self.min_accuracy = model, shape, pretrained, min_accuracy
+            model = partial(narrow_body, name)
+            shape = BACKBONES[name][1]
+        self.make_body = model
+        self.shape = shape
+        self.pretrained = pretrained
+        self.min_accuracy = min_accuracy
+        self.seed = seed
         values = preset("paper", method=self.kind)
         short = _SHORT_RECIPE | {"lr": 0.05 if values["optimizer"] == "sgd" else 0.01}
         self.recipe, self.settings = resolve(self.kind, values, {**short, **(settings or {})})
         self.tasks = [made_up_task(index, classes, shape) for index, classes in enumerate(_CLASSES)]
         self.method = self._new_method()  # the unbroken run's
-        self.moves = list(moves) if moves is not None else ["*"] if self.method.forgets else ["shared/*", "memory/*"]
+        if moves is None:
+            moves = ["*"] if self.method.forgets else ["shared/*", "memory/*"]
+        self.moves = list(moves)
 
     def check(self) -> None:
         """Run every check."""
@@ -155,7 +170,8 @@ class Contract:
             logits = step.logits[task.name]
             if logits.shape != (len(task.val), task.n_classes):
                 raise ContractError(f"Task {task.name} has {task.n_classes} classes, but logits {tuple(logits.shape)}.")
-            if (accuracy := float((logits.argmax(1) == task.val.labels).float().mean())) < self.min_accuracy:
+            accuracy = float((logits.argmax(1) == task.val.labels).float().mean())
+            if accuracy < self.min_accuracy:
                 raise ContractError(f"Task {task.name} reached {accuracy:.0%} accuracy, not {self.min_accuracy:.0%}.")
 
     def moves_only_what_it_should(self) -> None:
@@ -199,7 +215,15 @@ class Contract:
             _require_none(_changed(self._steps[-1].logits, self._logits(swapped)), problem)
 
     def _new_method(self) -> Method:
-        trainer = _WatchfulTrainer(self.make_body, self.shape, self.recipe, device="cpu", pretrained=self.pretrained)
+        trainer = Trainer(
+            self.make_body,
+            self.shape,
+            self.recipe,
+            seed=self.seed,
+            device="cpu",
+            pretrained=self.pretrained,
+            cache=_Loans(),
+        )
         method = self.kind(trainer, self.settings)
         if method.joint:
             method.stream = self.tasks
@@ -219,8 +243,10 @@ class Contract:
 
     @cached_property
     def _steps(self) -> list[_Step]:
-        method, trainer, steps = self.method, self.method.trainer, []
-        assert isinstance(trainer, _WatchfulTrainer)
+        method = self.method
+        loans = method.trainer.cache
+        assert isinstance(loans, _Loans)
+        steps = []
         for task in self.tasks:
             surroundings = self._surroundings()
             method.step(task)
@@ -228,7 +254,7 @@ class Contract:
             files = {part: safetensors.torch.save(snapshot(tensors)) for part, tensors in method.parts().items()}
             step = _Step(files, state, self._logits(method))
             step.side_effects += _changed(surroundings, self._surroundings())
-            step.side_effects += [f"the result of {name}" for name in _changed(trainer.as_lent, _flat(trainer.lent))]
+            step.side_effects += [f"the result of {name}" for name in _changed(loans.as_lent, _flat(loans.lent))]
             step.side_effects += [f"{name}, in scoring" for name in _changed(state, _flat(method.parts()))]
             steps.append(step)
         return steps

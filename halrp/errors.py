@@ -1,5 +1,6 @@
 """Errors that are shown to users as one message, without a traceback."""
 
+import math
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -26,3 +27,23 @@ def choose(what: str, value: object, valid: Iterable[str]) -> str:
     if (name := names.get(str(value).strip().casefold())) is None:
         raise InputError(f"{what}: {value!r} is not known. {suggestion(value, names.values())}")
     return name
+
+
+def is_above_chance(accuracy_percent: float, n_classes: int, n_examples: int, errors: float = 2.0) -> bool:
+    """By that many standard errors of guessing, or, on few examples, by half of the way to 100%."""
+    chance = 1 / n_classes
+    margin = errors * math.sqrt(chance * (1 - chance) / n_examples)
+    return accuracy_percent / 100 >= chance + min(margin, (1 - chance) / 2)
+
+
+def chance_message(task: str, accuracy_percent: float, n_classes: int, n_examples: int, updates: int) -> str | None:
+    """What to tell the user of a task that scored so on `n_examples`, if that is no better than guessing."""
+    if n_classes < 2 or not n_examples or is_above_chance(accuracy_percent, n_classes, n_examples):
+        return None
+    cause = "Its labels may not belong to its inputs, or lr may not suit the model: try a tenth of it."
+    if updates < 100:
+        cause = f"It had only {updates} updates: raise epochs or min_epoch."
+    return (
+        f"Task {task} ended at {accuracy_percent:.0f}% on {n_examples} examples, "
+        f"which is no better than guessing among its {n_classes} classes. {cause}"
+    )

@@ -19,7 +19,7 @@ from halrp.inputs import Resizing, stated_inputs
 from halrp.method import EVALUATION_BATCH, Method, Size
 from halrp.network import Tensors, snapshot
 from halrp.recipes import preset, resolve
-from halrp.registry import canonical, find_method, find_model, with_shape
+from halrp.registry import canonical, find_method, find_model
 from halrp.settings import Recipe
 from halrp.storage import saving
 from halrp.storage.atomic import write_atomically
@@ -96,7 +96,7 @@ class Learner:
         model = self._model
         if isinstance(model, nn.Module):
             return partial(copy.deepcopy, model)
-        return find_model(model, shape) if isinstance(model, str) else with_shape(model, shape)
+        return find_model(model, shape)
 
     def _new_method(self, shape: tuple[int, ...]) -> Method:
         body = self._factory(shape)
@@ -282,7 +282,7 @@ class Learner:
         if start := parts.pop("start", None):
             template.load_state_dict(start)
             self._model = template
-            self._method.trainer.make_body = self._factory(about.shape)
+            self._method.trainer.bodies.build = self._factory(about.shape)
         self._method.restore(parts)
         self.tasks = dict(about.tasks)
         return self

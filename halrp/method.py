@@ -1,7 +1,7 @@
 """What a continual-learning method is: three sets of tensors, a way to learn and a way to assemble a network."""
 
 import copy
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -12,7 +12,6 @@ from halrp import settings
 from halrp.data.examples import Examples, Task
 from halrp.errors import DivergenceError, InputError
 from halrp.network import Network, Tensors, snapshot, split_head
-from halrp.training.hardware import recycled_memory
 from halrp.training.trainer import Group, Trainer
 
 EVALUATION_BATCH = 128
@@ -73,7 +72,8 @@ class Method:
 
     def count(self, name: str, tensor: Tensor) -> int:
         """How many parameters a stored tensor counts for. Statistics, masks and indices count only as bytes."""
-        return tensor.numel() if tensor.is_floating_point() and ".running_" not in name else 0
+        is_buffer = ".running_" in name or name.removeprefix("body.") in self.trainer.traits.constants
+        return tensor.numel() if tensor.is_floating_point() and not is_buffer else 0
 
     def first_body(self, task: Task) -> Tensors:
         """Train a whole network on the first task, keep its head as the task's own, and return its body."""
@@ -81,52 +81,85 @@ class Method:
         return body
 
     def pretrained_body(self) -> Tensors:
-        return snapshot(self.trainer.headless().tensors())
+        """The model's own tensors, in their own memory: replace one, and never write to it."""
+        return {name: tensor.detach() for name, tensor in self.trainer.headless().tensors().items()}
+
+    def trained_the_base(self, name: str) -> bool:
+        """Whether `shared` came from this task."""
+        return bool(self.shared) and not self.trainer.pretrained and name == next(iter(self.tasks))
+
+    def forget(self, name: str) -> None:
+        """Remove a task, and leave the state of a run that never saw it."""
+        if self.joint or self.forgets or not promises_first_task(type(self), self.settings):
+            raise InputError(
+                f"Under {type(self).__name__} each task leaves traces in what the others use, "
+                "so none can be taken out. Under halrp_plus it can."
+            )
+        if self.trained_the_base(name):
+            raise InputError(f"Task {name!r} trained the base that all other tasks build on, so it has to stay.")
+        del self.tasks[name]
 
     def step(self, task: Task) -> None:
         """`learn`, made repeatable: the result is the same after a restore as in an unbroken run."""
         if task.name in self.tasks:
             raise InputError(f"Task {task.name!r} has been learned already.")
-        with recycled_memory(), self.trainer.seeded(task, "learn"):
+        self.trainer.check()
+        with self.trainer.seeded(task, "learn"):
             self.learn(task.to(self.trainer.device))
         if task.name not in self.tasks:
             raise InputError(f"{type(self).__name__}.learn must put the task's tensors in self.tasks[task.name].")
-        self.restore(self.parts(), copy=False)
+        self.shared = self._settled(self.shared, copy=False)
+        self.memory = self._settled(self.memory, copy=False)
+        for name in list(self.tasks) if self.forgets else [task.name]:
+            self.tasks[name] = self._settled(self.tasks[name], copy=False)
 
     def parts(self) -> dict[str, Tensors]:
         """The whole state, tasks in learning order."""
         return {"shared": self.shared, "memory": self.memory} | {f"task/{k}": own for k, own in self.tasks.items()}
 
     def restore(self, parts: Mapping[str, Tensors], copy: bool = True) -> None:
-        """Take over the result of `parts`. Key order, strides and alignment all reach the last bit, so fix them."""
-
-        def settle(tensor: Tensor) -> Tensor:
-            compact = tensor.is_contiguous() and tensor.untyped_storage().nbytes() == tensor.nbytes
-            return tensor.detach().to(
-                self.trainer.device, copy=copy or not compact, memory_format=torch.contiguous_format
-            )
-
-        state = {part: {key: settle(tensors[key]) for key in sorted(tensors)} for part, tensors in parts.items()}
-        self.shared, self.memory = state.pop("shared"), state.pop("memory")
+        """Take over the result of `parts`."""
+        state = {part: self._settled(tensors, copy) for part, tensors in parts.items()}
+        self.shared = state.pop("shared")
+        self.memory = state.pop("memory")
         self.tasks = {part.removeprefix("task/"): own for part, own in state.items()}
+
+    def _settled(self, tensors: Tensors, copy: bool) -> Tensors:
+        """Key order, strides and alignment all reach the last bit, so fix them. A tensor that is in order stays."""
+        settled = {}
+        for key in sorted(tensors):
+            tensor = tensors[key]
+            is_compact = tensor.is_contiguous() and tensor.untyped_storage().nbytes() == tensor.nbytes
+            if tensor.requires_grad or type(tensor) is not Tensor:
+                tensor = tensor.detach()
+            must_copy = copy or not is_compact
+            settled[key] = tensor.to(self.trainer.device, copy=must_copy, memory_format=torch.contiguous_format)
+        return settled
 
     def network(self, name: str) -> nn.Module:
         """Task `name`'s network in evaluation mode. It cannot depend on `memory` or on another task's tensors."""
         view = copy.copy(self)
-        view.tasks, view.memory = {name: self.tasks[name]}, {}
+        view.tasks = {name: self.tasks[name]}
+        view.memory = {}
         with torch.no_grad():
             return view.assemble(self.tasks[name]).eval()
 
-    @torch.no_grad()
     def logits(self, name: str, *splits: Examples) -> list[Tensor]:
         """Task `name`'s logits on each of `splits`."""
-        network, device = self.network(name), self.trainer.device
-        with recycled_memory(), self.trainer.autocast():
-            outputs = [[network(x) for x, _ in split.to(device).batches(EVALUATION_BATCH)] for split in splits]
-        logits = [torch.cat(batches).float() for batches in outputs]
-        if not all(values.isfinite().all() for values in logits):
-            raise DivergenceError(f"The logits of task {name} are not finite.")
-        return logits
+        network = self.network(name)
+        return [torch.cat([logits for logits, _ in self.logit_blocks(name, split, network)]) for split in splits]
+
+    @torch.no_grad()
+    def logit_blocks(
+        self, name: str, examples: Examples, network: nn.Module | None = None
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """(logits, labels) by batch. They are computed in float32, as those of a loaded or exported model are."""
+        network = self.network(name) if network is None else network
+        for inputs, labels in examples.to(self.trainer.device).batches(EVALUATION_BATCH):
+            logits = network(inputs).float()
+            if not logits.isfinite().all():
+                raise DivergenceError(f"The logits of task {name} are not finite.")
+            yield logits, labels
 
     def _count(self, parts: Iterable[Tensors]) -> tuple[int, int]:
         tensors = [item for part in parts for item in part.items()]

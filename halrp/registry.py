@@ -1,9 +1,11 @@
 """Find methods and models by name: a module of `halrp.methods` or `halrp.models`, or `module:attribute`.
 
-No table lists them, so adding one changes no file that another's trial key covers.
+No table lists them, so adding one changes no file that another's trial key covers. Nothing here imports torch until
+a model or a method is asked for.
 """
 
 import inspect
+import os
 import pkgutil
 from collections.abc import Callable
 from functools import partial
@@ -17,18 +19,34 @@ if TYPE_CHECKING:
 
     from halrp.method import Method
 
+_COPIES_IN_TRAINING = 10  # of a network's weights: the base, a free copy, gradients, moments and decompositions
+
 
 def built_in(kind: str) -> list[str]:
     """The names of the built-in "methods" or "models"."""
     return sorted(module.name for module in pkgutil.iter_modules(import_module(f"halrp.{kind}").__path__))
 
 
+def is_own(name: str) -> bool:
+    """Whether it names a user's code, as `module:attribute`."""
+    return ":" in name
+
+
 def canonical(kind: str, name: str) -> str:
-    return name.strip() if ":" in name else choose(kind.removesuffix("s"), name, built_in(kind))
+    return name.strip() if is_own(name) else choose(kind.removesuffix("s"), name, built_in(kind))
 
 
 def module_of(kind: str, name: str) -> str:
-    return name.partition(":")[0].strip() if ":" in name else f"halrp.{kind}.{canonical(kind, name)}"
+    return name.partition(":")[0].strip() if is_own(name) else f"halrp.{kind}.{canonical(kind, name)}"
+
+
+def name_of(kind: str, thing: Any) -> str:
+    """What a saved file calls a method or a model, given as a name, a class, a function or an instance."""
+    if isinstance(thing, str):
+        return canonical(kind, thing)
+    thing = thing if hasattr(thing, "__qualname__") else type(thing)
+    package, _, module = thing.__module__.rpartition(".")
+    return module if package == "halrp.methods" else f"{thing.__module__}:{thing.__qualname__}"
 
 
 def _attribute(name: str) -> Any:
@@ -45,7 +63,7 @@ def _attribute(name: str) -> Any:
 def find_method(name: str) -> "type[Method]":
     from halrp.method import Method
 
-    if ":" in name:
+    if is_own(name):
         candidates = [_attribute(name)]
     else:
         module = import_module(module_of("methods", name))
@@ -56,14 +74,53 @@ def find_method(name: str) -> "type[Method]":
     raise InputError(f"{name} is not a subclass of halrp.Method.")
 
 
-def find_model(name: str, shape: tuple[int, ...]) -> "Callable[[], nn.Module]":
-    """A factory of bodies."""
-    build = _attribute(name) if ":" in name else import_module(module_of("models", name)).build
+def find_model(model: Any, shape: tuple[int, ...]) -> "Callable[[], nn.Module]":
+    """A factory of bodies, from a name, a module or a callable. One with a parameter named `shape` is given it."""
+    from torch import nn
+
+    if isinstance(model, str) and not is_own(model):
+        return partial(_build_if_it_fits, canonical("models", model), shape)
+    build = _attribute(model) if isinstance(model, str) else model
+    if isinstance(build, nn.Module):
+        return lambda: build
     if not callable(build):
-        raise InputError(f"{name} is not callable. Name a function or a class that returns an nn.Module.")
-    return with_shape(build, shape)
-
-
-def with_shape(build: "Callable[..., nn.Module]", shape: tuple[int, ...]) -> "Callable[[], nn.Module]":
-    """A callable with a parameter named `shape` is given the input's shape."""
+        raise InputError(f"{model} is not callable. Name a function or a class that returns an nn.Module.")
     return partial(build, shape=shape) if "shape" in inspect.signature(build).parameters else build
+
+
+def _build_if_it_fits(name: str, shape: tuple[int, ...], **widths: Any) -> "nn.Module":
+    """The built-in networks' linear layers grow with the image."""
+    import torch
+
+    build = import_module(module_of("models", name)).build
+    try:
+        with torch.device("meta"):
+            needed = _COPIES_IN_TRAINING * sum(parameter.nbytes for parameter in build(shape, **widths).parameters())
+    except (ValueError, RuntimeError) as error:
+        raise InputError(f"{name} cannot take inputs of shape {shape}: {error}") from error
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else needed
+    if needed > memory:
+        raise InputError(
+            f"{name} grows with the image: on inputs of shape {shape} it needs about {needed / 2**30:.0f} GiB to "
+            f"train, and this machine has {memory / 2**30:.0f}. Use lenet_adaptive, or a smaller image_size."
+        )
+    return build(shape, **widths)
+
+
+def stated_by(model: Any, shape: tuple[int, ...]) -> dict[str, Any]:
+    """The fields of `Resizing` that a model states, on its callable or on the module built for inputs of `shape`."""
+    if isinstance(model, str) and not is_own(model):
+        return {}
+    import torch
+
+    from halrp.inputs import stated_inputs
+    from halrp.training.copying import unwrapped
+
+    build = find_model(model, shape)
+    stated = stated_inputs(getattr(build, "func", build))
+    if "size" in stated:
+        build = find_model(model, (stated.get("channels", shape[0]), stated["size"], stated["size"]))
+    with torch.random.fork_rng([]):
+        built = build()
+    inner = unwrapped(built) if isinstance(built, torch.nn.Module) else built
+    return stated | stated_inputs(inner) | stated_inputs(built)

@@ -7,20 +7,22 @@ from torch import Tensor, nn
 
 from halrp.data.examples import Task
 from halrp.errors import InputError
-from halrp.network import NORMS, Network, Tensors
+from halrp.network import NORMS, Network, Tensors, plain, split_role
 from halrp.training.trainer import Group, Trainer
 
 
 def statistics(trainer: Trainer, tensors: Tensors) -> Tensors:
-    """The body's buffers among `tensors`: the running statistics of its norm layers, mostly."""
-    return {name: tensors[name] for name, _ in trainer.template.named_buffers("body") if name in tensors}
+    """Among `tensors`, the body's buffers that training moves: the running statistics of its norm layers, mostly."""
+    own = trainer.headless().task_specific()
+    return {name: tensors[name] for name in own if name in tensors and not isinstance(own[name], nn.Parameter)}
 
 
 def norms_and_head(network: Network) -> Tensors:
     """`network.task_specific()` without the biases of linear and convolution layers."""
     owners = [module for module in network.modules() if isinstance(module, NORMS) or module is network.head]
     wanted = {id(parameter) for module in owners for parameter in module.parameters()}
-    return {k: v for k, v in network.task_specific().items() if id(v) in wanted or not isinstance(v, nn.Parameter)}
+    own = network.task_specific()
+    return {name: each for name, each in own.items() if id(each) in wanted or not isinstance(each, nn.Parameter)}
 
 
 def train_only(network: Network, names: Collection[str]) -> None:
@@ -28,11 +30,6 @@ def train_only(network: Network, names: Collection[str]) -> None:
     for name, parameter in network.named_parameters():
         if name not in names:
             parameter.requires_grad_(False)
-
-
-def plain(tensors: Tensors) -> Tensors:
-    """Those that a network has, as against a method's `<weight name>:<role>`."""
-    return {name: tensor for name, tensor in tensors.items() if ":" not in name}
 
 
 class TaskSetup:
@@ -44,7 +41,8 @@ class TaskSetup:
     def __init__(self, trainer: Trainer, task: Task, shared: Tensors) -> None:
         self.network = trainer.new_network(task)
         self.network.load(plain(shared))
-        self.weights, self.task_specific = self.network.weights(), self.network.task_specific()
+        self.weights = self.network.weights()
+        self.task_specific = self.network.task_specific()
         if not self.weights:
             raise InputError("The model has no trainable Linear or Conv2d layer.")
         taken = self.weights | self.task_specific
@@ -60,8 +58,11 @@ class TaskSetup:
 
 @torch.no_grad()
 def with_weights(trainer: Trainer, tensors: Tensors, weight: Callable[[str, torch.Size], Tensor]) -> Network:
-    """The ordinary network that has the plain ones of `tensors`, and `weight(name, shape)` in each layer."""
-    network = trainer.network(plain(tensors))
-    for name, stored in network.weights().items():
-        stored.copy_(weight(name, stored.shape).reshape(stored.shape))
-    return network
+    """The ordinary network that has the plain ones of `tensors`, and `weight(name, shape)` for each that has a role.
+
+    What is stored decides which layers those are, and not which of the model's are frozen now.
+    """
+    built = {name for name, role in map(split_role, tensors) if role}
+    shapes = {name: tensor.shape for name, tensor in trainer.headless().tensors().items() if name in built}
+    weights = {name: weight(name, shape).reshape(shape) for name, shape in shapes.items()}
+    return trainer.network(plain(tensors) | weights)

@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping
 from functools import partial
+from typing import Any
 
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.nn.utils import parametrize
 
 from halrp.network import Network
+
+# By (class, attribute). A class per module, as torch's `parametrize` makes, would keep the module alive in a cycle.
+_CLASSES: dict[tuple[type, str], type] = {}
 
 
 class WeightForm(nn.Module):
@@ -18,16 +21,33 @@ class WeightForm(nn.Module):
         return F.linear(x, self(stored), bias)
 
 
+def _formed(slot: str, module: Any) -> Tensor:
+    return module.weight_forms[slot](module._parameters[slot])
+
+
+def _linear(module: Any, input: Tensor) -> Tensor:
+    return module.weight_forms["weight"].linear(module._parameters["weight"], module.bias, input)
+
+
+def _with_form(kind: type, slot: str) -> type:
+    if (kind, slot) in _CLASSES:
+        return _CLASSES[kind, slot]
+    members: dict[str, Any] = {slot: property(partial(_formed, slot))}
+    if kind is nn.Linear and slot == "weight":
+        members["forward"] = _linear
+    subclass = type(kind.__name__, (kind,), members)
+    _CLASSES[kind, slot] = subclass
+    return subclass
+
+
 def substitute(network: Network, forms: Mapping[str, WeightForm]) -> None:
-    """`forms` is by weight name. A tied weight is replaced in every module that holds it."""
+    """`forms` is by weight name. A tied weight is replaced in every module that holds it.
+
+    The network keeps its tensors and their names, and those of the forms do not become part of it.
+    """
     by_id = {id(weight): forms[name] for name, weight in network.named_parameters() if name in forms}
-    holders = [
-        (module, slot, stored, type(module) is nn.Linear)
-        for module in network.modules()
-        for slot, stored in module.named_parameters(recurse=False, remove_duplicate=False)
-        if id(stored) in by_id
-    ]
-    for module, slot, stored, is_plain_linear in holders:
-        parametrize.register_parametrization(module, slot, by_id[id(stored)], unsafe=True)
-        if is_plain_linear:
-            module.forward = partial(by_id[id(stored)].linear, stored, module.bias)  # type: ignore[arg-type]
+    for module in network.modules():
+        for slot, stored in list(module.named_parameters(recurse=False, remove_duplicate=False)):
+            if id(stored) in by_id:
+                vars(module).setdefault("weight_forms", {})[slot] = by_id[id(stored)]
+                module.__class__ = _with_form(type(module), slot)

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from halrp.settings import Recipe
 
-_STRETCH, _TURN = 0.5, 0.6  # per unit of warp: of the logarithm of each side, and in radians
+_STRETCH = 0.5  # of the logarithm of each side, per unit of warp
+_TURN = 0.6  # in radians, per unit of warp
 _BRIGHTNESS = 0.8  # per unit of colour
 
 
@@ -69,11 +70,15 @@ def _warped(images: Tensor, flip: bool, shift: int, warp: float) -> Tensor:
     """Also zoom, stretch and turn each image, in one resampling. What lies outside it is its mirror image."""
     count, _, height, width = images.shape
     zoom, stretch, turn, side, right, down = 2 * torch.rand(6, count, device=images.device) - 1
-    across, along = (warp * (zoom + _STRETCH * stretch)).exp(), (warp * (zoom - _STRETCH * stretch)).exp()
-    across = across.copysign(side) if flip else across
-    cos, sin, aspect = (_TURN * warp * turn).cos(), (_TURN * warp * turn).sin(), width / height
-    x_row = across * cos, -along * sin / aspect, right * (2 * shift / width)
-    y_row = across * sin * aspect, along * cos, down * (2 * shift / height)
+    across = (warp * (zoom + _STRETCH * stretch)).exp()
+    along = (warp * (zoom - _STRETCH * stretch)).exp()
+    if flip:
+        across = across.copysign(side)
+    cos = (_TURN * warp * turn).cos()
+    sin = (_TURN * warp * turn).sin()
+    aspect = width / height
+    x_row = (across * cos, -along * sin / aspect, right * (2 * shift / width))
+    y_row = (across * sin * aspect, along * cos, down * (2 * shift / height))
     grid = F.affine_grid(torch.stack([*x_row, *y_row], 1).view(count, 2, 3), list(images.shape), align_corners=False)
     return F.grid_sample(images, grid, "nearest", "reflection", align_corners=False)
 

@@ -1,5 +1,6 @@
 """A task's examples. They stay on the device in their stored type and are batched by indexing."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor
 
 from halrp.data.augmentation import NONE, Augmentation
+from halrp.errors import InputError
 
 Label = int | str
 
@@ -23,13 +25,15 @@ class Transform:
     permutation: int | None = None  # seed of a fixed shuffle of all of an image's values
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "mean", tuple(self.mean))
-        object.__setattr__(self, "std", tuple(self.std))
+        for name in ("mean", "std"):
+            object.__setattr__(self, name, tuple(np.asarray(getattr(self, name), float).ravel().tolist()))
+        if not self.mean or not self.std or min(self.std) <= 0:
+            raise InputError(f"A Transform needs a mean and deviations above 0, not {self.mean} and {self.std}.")
 
     def __call__(self, inputs: Tensor) -> Tensor:
         scale = 255.0 if inputs.dtype == torch.uint8 else 1.0
         if inputs.dim() != 4:
-            return (inputs.float() / scale - self.mean[0]) / self.std[0]
+            return self._of_other_inputs(inputs.float() / scale)
         count, channels, height, width = inputs.shape
         shape = (height, width, self.channels or channels)
         source, gain, offset = _plan(self, channels, shape, scale, inputs.device)
@@ -39,6 +43,25 @@ class Transform:
             rows = rows.gather(1, source.expand(count, -1))
         return torch.addcmul(offset, rows, gain).view(count, *shape).permute(0, 3, 1, 2)
 
+    def _of_other_inputs(self, inputs: Tensor) -> Tensor:
+        """As with images, the second dimension counts as the channels: the features, for flat inputs."""
+        along_channels = (-1,) + (1,) * (inputs.dim() - 2)
+        for values in (self.mean, self.std):
+            if len(values) not in (1, inputs.shape[1]):
+                raise ValueError(f"{len(values)} values cannot normalise {inputs.shape[1]} channels")
+        inputs = inputs - inputs.new_tensor(self.mean).view(along_channels) if self.mean[1:] else inputs - self.mean[0]
+        inputs = inputs / inputs.new_tensor(self.std).view(along_channels) if self.std[1:] else inputs / self.std[0]
+        if self.permutation is None:
+            return inputs
+        shuffle = torch.tensor(_shuffle(self.permutation, math.prod(inputs.shape[1:])), device=inputs.device)
+        return inputs.flatten(1).index_select(1, shuffle).view_as(inputs)
+
+
+@lru_cache(maxsize=256)
+def _shuffle(seed: int, count: int) -> np.ndarray:
+    """RandomState's stream is frozen, so a stored model meets the same permutation in every release."""
+    return np.random.RandomState(seed).permutation(count)
+
 
 @lru_cache(maxsize=256)
 def _plan(
@@ -46,13 +69,16 @@ def _plan(
 ) -> tuple[Tensor | None, Tensor, Tensor]:
     """For each output value, in height-width-channel order: the input value that it takes, its gain and offset."""
     height, width, _ = shape
-    mean, std = np.array(transform.mean), np.array(transform.std)
-    columns = [np.arange(height * width * channels).reshape(height, width, channels), 1 / (scale * std), -mean / std]
-    source, gain, offset = (np.broadcast_to(column, shape).flatten() for column in columns)
+    mean = np.array(transform.mean)
+    std = np.array(transform.std)
+    source = np.broadcast_to(np.arange(height * width * channels).reshape(height, width, channels), shape).flatten()
+    gain = np.broadcast_to(1 / (scale * std), shape).flatten()
+    offset = np.broadcast_to(-mean / std, shape).flatten()
     if transform.permutation is not None:
-        # RandomState's stream is frozen, so a stored model meets the same permutation in every release.
-        shuffle = np.random.RandomState(transform.permutation).permutation(source.size)
-        source, gain, offset = source[shuffle], gain[shuffle], offset[shuffle]
+        shuffle = _shuffle(transform.permutation, source.size)
+        source = source[shuffle]
+        gain = gain[shuffle]
+        offset = offset[shuffle]
     moved = transform.permutation is not None or channels != shape[2]
     return (
         torch.tensor(source, device=device) if moved else None,

@@ -25,11 +25,12 @@ class DropPool(nn.Dropout):
             return F.max_pool2d(x * self._kept(x), 2).mul(1 / (1 - self.p)).relu_()
         x = x[..., : x.shape[2] // 2 * 2, : x.shape[3] // 2 * 2].relu()
         a, b, c, d = (x[..., row::2, column::2] for row in (0, 1) for column in (0, 1))
-        for_top, for_bottom = (a.maximum(b), c.maximum(d)), (a.minimum(b), c.minimum(d))
-        middle = for_top[0].minimum(for_top[1]), for_bottom[0].maximum(for_bottom[1])
+        upper_max, upper_min = a.maximum(b), a.minimum(b)
+        lower_max, lower_min = c.maximum(d), c.minimum(d)
+        middle = (upper_max.minimum(lower_max), upper_min.maximum(lower_min))
         # The k-th largest is the maximum when it is kept and the k - 1 above it are dropped.
-        total = for_bottom[0].minimum(for_bottom[1])
-        for larger in (middle[0].minimum(middle[1]), middle[0].maximum(middle[1]), for_top[0].maximum(for_top[1])):
+        total = upper_min.minimum(lower_min)
+        for larger in (torch.minimum(*middle), torch.maximum(*middle), upper_max.maximum(lower_max)):
             total = larger + self.p * total
         return total
 
@@ -41,7 +42,9 @@ def build(shape: tuple[int, ...], widths: tuple[int, int, int, int] = (64, 128, 
         layers[f"conv{index}"] = nn.Conv2d(inputs, outputs, kernel)
         layers[f"norm{index}"] = nn.BatchNorm2d(outputs)
         layers[f"pool{index}"] = DropPool(dropout)
-        inputs, height, width = outputs, (height - kernel + 1) // 2, (width - kernel + 1) // 2
+        inputs = outputs
+        height = (height - kernel + 1) // 2
+        width = (width - kernel + 1) // 2
     layers["flatten"] = nn.Flatten()
     for index, features in enumerate((inputs * height * width, widths[3]), start=4):
         layers[f"fc{index - 3}"] = nn.Linear(features, widths[3])

@@ -24,7 +24,8 @@ class Block(nn.Module):
 def build(shape: tuple[int, ...], width: int = 32) -> nn.Module:
     layers = OrderedDict[str, nn.Module](stem=_conv_norm(shape[0], width, 3, 1), relu=nn.ReLU(inplace=True))
     for stage in range(4):
-        outputs, stride = width << stage, 2 if stage else 1
+        outputs = width << stage
+        stride = 2 if stage else 1
         layers[f"stage{stage + 1}"] = nn.Sequential(
             Block(outputs // stride, outputs, stride), Block(outputs, outputs, 1)
         )

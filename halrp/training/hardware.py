@@ -5,6 +5,7 @@ import platform
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 
@@ -39,10 +40,11 @@ def fastest_precision() -> str:
 def recycled_memory() -> Iterator[None]:
     """Make glibc keep freed blocks, so that a step does not fault its activations in again page by page.
 
-    The outermost use hands them back when it ends.
+    This is a setting of the whole process, so only a process of halrp's own makes it. The outermost use hands them
+    back when it ends.
     """
-    has_glibc = platform.system() == "Linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim")
-    if not has_glibc or not _recycling.acquire(blocking=False):
+    libc: Any = ctypes.CDLL(None) if platform.system() == "Linux" else None
+    if not hasattr(libc, "malloc_trim") or not _recycling.acquire(blocking=False):
         yield
         return
     libc.mallopt(_M_MMAP_MAX, 0)

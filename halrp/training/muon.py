@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-_QUINTIC, _ITERATIONS = (3.4445, -4.775, 2.0315), 5  # of the Newton-Schulz iteration
+_QUINTIC = (3.4445, -4.775, 2.0315)  # of the Newton-Schulz iteration
+_ITERATIONS = 5
 _STEP_SIZE = 0.2  # the root mean square of a step, over the learning rate: about AdamW's
 
 

@@ -1,10 +1,11 @@
 """The one training loop, with the networks and the randomness that it needs."""
 
-import copy
 import hashlib
 import math
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -14,13 +15,13 @@ from torch import Tensor, nn
 from halrp.data.augmentation import augmentation_of
 from halrp.data.examples import Task
 from halrp.errors import DivergenceError, InputError
-from halrp.kernels.pointwise import use_pointwise
-from halrp.kernels.spectral import use_spectral
-from halrp.network import Network, Tensors
+from halrp.network import Network, Tensors, split_head
 from halrp.settings import Recipe
+from halrp.training.bodies import Bodies
 from halrp.training.capture import captured
 from halrp.training.hardware import pick_device
 from halrp.training.optimization import Group, Updater, batch_sizes, lr_factor
+from halrp.training.statistics import BufferWatch, measure_statistics
 
 __all__ = ["Group", "Loss", "Phase", "PhaseCache", "Trainer"]
 
@@ -34,6 +35,7 @@ class Trainer:
     """Builds networks from `make_body` for inputs of `shape`, and trains them by `recipe`.
 
     With `pretrained`, the weights that `make_body` gives are the base that every task starts from.
+    `progress` is called with a label, the steps that are done and all of a phase's steps.
     """
 
     def __init__(
@@ -46,36 +48,34 @@ class Trainer:
         device: str | torch.device = "auto",
         pretrained: bool = False,
         cache: PhaseCache | None = None,
+        progress: Callable[[str, int, int], None] | None = None,
     ) -> None:
-        self.make_body, self.shape, self.recipe = make_body, tuple(shape), recipe
-        self.seed, self.device, self.pretrained = seed, pick_device(device), pretrained
+        self.shape = tuple(shape)
+        self.recipe = recipe
+        self.seed = seed
+        self.device = pick_device(device)
+        self.pretrained = pretrained
         self.cache = cache
+        self.progress = progress or (lambda label, done, total: None)
         self.updates = 0
         self.losses: list[float] = []  # each epoch's mean, over all phases
+        self.history: list[tuple[str, list[float]]] = []  # the same by phase
+        self.scalars: list[tuple[str, float]] = []  # what `log` was given
+        self._networks: weakref.WeakSet[Network] = weakref.WeakSet()  # those that may be trained
         with self._seeded("template"):
-            self.template = self._new_body()
-            self.layout, self.n_features = self._probe()
+            self.bodies = Bodies(make_body, self.shape, self.device)
+        self.template = self.bodies.template
+        self.traits = self.bodies.findings.traits
+        self.n_features = self.bodies.findings.n_features
 
-    def _new_body(self) -> nn.Module:
-        body = self.make_body()
-        if not isinstance(body, nn.Module):
-            raise InputError(f"The model must be a torch.nn.Module, not {type(body).__name__}.")
-        use_spectral(body)
-        use_pointwise(body)
-        return body.to(self.device)
+    def check(self) -> None:
+        """Refuse a model whose trained network would not be the one that is scored and saved."""
+        if self.bodies.findings.problem:
+            raise InputError(self.bodies.findings.problem)
 
-    @torch.no_grad()
-    def _probe(self) -> tuple[torch.memory_format, int]:
-        """Channels last is much faster, but a model that calls `view` on its feature maps cannot take it."""
-        inputs = torch.zeros(2, *self.shape, device=self.device)
-        for layout in (torch.channels_last, torch.contiguous_format):
-            try:
-                return layout, Network(self.template, nn.Identity(), layout).eval()(inputs).shape[1]
-            except torch.OutOfMemoryError:
-                raise
-            except (RuntimeError, AssertionError) as error:
-                failure = error
-        raise InputError(f"The model cannot take inputs of shape {self.shape}: {failure}") from failure
+    def log(self, name: str, value: float | Tensor) -> None:
+        """Keep a number of the method's own. A sweep stores it with the task that is being learned."""
+        self.scalars.append((str(name), float(value.detach() if isinstance(value, Tensor) else value)))
 
     @contextmanager
     def _seeded(self, *key: str) -> Iterator[None]:
@@ -93,31 +93,49 @@ class Trainer:
         return self._seeded(task.key or task.name, phase) if task else self._seeded(phase)
 
     def autocast(self) -> torch.autocast:
-        enabled = self.recipe.precision == "bfloat16" and self.device.type != "meta"
+        """In the recipe's precision, unless the model has operations that lack it."""
+        enabled = self.recipe.precision == "bfloat16" and self.device.type != "meta" and self._takes_bfloat16
         return torch.autocast(self.device.type if enabled else "cpu", torch.bfloat16, enabled, cache_enabled=False)
+
+    @cached_property
+    def _takes_bfloat16(self) -> bool:
+        with self._seeded("bfloat16"):
+            return self.bodies.takes_bfloat16()
 
     def headless(self) -> Network:
         """The template itself, for its layers and tensors by name. It must not be changed."""
-        return Network(self.template, nn.Identity(), self.layout)
+        return self.bodies.headless()
 
-    def new_network(self, task: Task, body: Mapping[str, Tensor] | None = None) -> Network:
-        """A network in training mode with a new head: on `body`'s tensors, else pretrained, else random."""
+    def new_network(self, task: Task, body: Mapping[str, Tensor] | None = None, *, frozen: bool = False) -> Network:
+        """A network in training mode with a new head: on `body`'s tensors, else pretrained, else random.
+
+        A `frozen` body shares its parameters' memory with those tensors, and none of them needs a gradient.
+        """
+        self.check()
+        given, given_head = split_head(body or {})
         with self.seeded(task, "body"):
-            module = self._new_body() if body is None and not self.pretrained else copy.deepcopy(self.template)
+            is_random = body is None and not self.pretrained
+            module = self.bodies.drawn() if is_random else self.bodies.holding(given, shared=frozen)
         with self.seeded(task, "head"):
             head = nn.Linear(self.n_features, task.n_classes).to(self.device)
-        network = Network(module, head, self.layout).train()
-        network.load(body or {})
+        network = Network(module, head, self.traits).train()
+        if given_head:
+            network.load(given_head)
+        if frozen:
+            module.requires_grad_(False)
+        self._networks.add(network)
         return network
 
-    def network(self, tensors: Mapping[str, Tensor]) -> Network:
-        """The network in evaluation mode that has these tensors."""
+    def network(self, tensors: Mapping[str, Tensor], *, shared: bool = False) -> Network:
+        """The network in evaluation mode that has these tensors. A `shared` body is in their memory: only read it."""
+        body, given_head = split_head(tensors)
         # On the meta device its initialisation draws no random numbers.
-        head = nn.Linear(self.n_features, len(tensors["head.weight"]), "head.bias" in tensors, device="meta")
+        head = nn.Linear(self.n_features, len(given_head["head.weight"]), "head.bias" in given_head, device="meta")
         for name, parameter in list(head.named_parameters()):
             setattr(head, name, nn.Parameter(torch.empty(parameter.shape, device=self.device)))
-        network = Network(copy.deepcopy(self.template), head, self.layout).eval()
-        network.load(tensors)
+        network = Network(self.bodies.holding(body, shared), head, self.traits).eval()
+        network.load(given_head)
+        self._networks.add(network)
         return network
 
     def cross_entropy(self, forward: Callable[[Tensor], Tensor]) -> Loss:
@@ -131,7 +149,7 @@ class Trainer:
         """
 
         def compute() -> Tensors:
-            with self.seeded(task, phase.__name__):
+            with self.seeded(task, getattr(phase, "__name__", "phase")):
                 return phase(self, task, *arguments)
 
         return self.cache(self, phase, task, arguments, compute) if self.cache else compute()
@@ -149,14 +167,16 @@ class Trainer:
 
         `before_update` may edit the gradients. No step reads a value back from the device.
         """
-        recipe, examples = recipe or self.recipe, task.train
-        if len(examples) < 2:
-            raise InputError(f"Task {task.name} has {len(examples)} training examples; it needs at least 2.")
+        recipe = recipe or self.recipe
+        if len(task.train) < 2:
+            raise InputError(f"Task {task.name} has {len(task.train)} training examples; it needs at least 2.")
         capture = recipe.cuda_graphs and self.device.type == "cuda"
-        updater, augment = Updater(groups, recipe, capture, before_update), augmentation_of(recipe)
+        updater = Updater(groups, recipe, capture, before_update)
+        augment = augmentation_of(recipe)
+        watches = {network: BufferWatch(network) for network in self._trained_by(updater)}
 
         def step(rows: Tensor) -> Tensor:
-            inputs, labels = examples.batch(rows, augment)
+            inputs, labels = task.train.batch(rows, augment)
             updater.clear()
             with self.autocast():
                 value = loss(inputs, labels)
@@ -164,23 +184,49 @@ class Trainer:
             updater.update()
             return value.detach()
 
-        run = captured(step) if capture else step
-        length = max(len(examples), recipe.min_epoch)
+        with self.seeded(task, phase), torch.enable_grad():
+            means = self._run_epochs(task, phase, recipe, updater, captured(step) if capture else step)
+        updater.clear()
+        if self.device.type == "meta":
+            return
+        self.losses += means.tolist()
+        self.history.append((phase, means.tolist()))
+        if not all(tensor.sum().isfinite() for tensor in (means, *updater.tensors)):
+            raise DivergenceError(
+                f"The loss is not finite on task {task.name}, phase {phase!r}. Try a lower lr than {recipe.lr:g}."
+            )
+        for network, watch in watches.items():
+            if recipe.running_statistics == "measured":
+                self._measure_statistics(network, task)
+            watch.settle()
+
+    def _trained_by(self, updater: Updater) -> list[Network]:
+        trained = set(map(id, updater.tensors))
+        return [network for network in self._networks if not trained.isdisjoint(map(id, network.parameters()))]
+
+    def _run_epochs(
+        self, task: Task, phase: str, recipe: Recipe, updater: Updater, step: Callable[[Tensor], Tensor]
+    ) -> Tensor:
+        """Returns each epoch's mean loss."""
+        count = len(task.train)
+        length = max(count, recipe.min_epoch)
         sizes = batch_sizes(length, recipe.batch_size)
         steps = max(1, round(recipe.epochs * len(sizes)))
         means = torch.zeros(math.ceil(steps / len(sizes)), device=self.device)
-        with self.seeded(task, phase), torch.enable_grad():
-            for epoch, first in enumerate(range(0, steps, len(sizes))):
-                passes = [torch.randperm(len(examples), device=self.device) for _ in range(0, length, len(examples))]
-                batches = torch.cat(passes)[:length].split(sizes)[: steps - first]
-                for index, rows in enumerate(batches, start=first):
-                    updater.scale_lr(lr_factor(recipe, index, steps, length))
-                    means[epoch].add_(run(rows), alpha=1 / len(batches))
-        updater.clear()
+        label = f"Task {task.name}, {phase}"
+        for epoch, first in enumerate(range(0, steps, len(sizes))):
+            passes = [torch.randperm(count, device=self.device) for _ in range(0, length, count)]
+            batches = torch.cat(passes)[:length].split(sizes)[: steps - first]
+            for index, rows in enumerate(batches, start=first):
+                self.progress(label, index, steps)
+                updater.scale_lr(lr_factor(recipe, index, steps, length))
+                means[epoch].add_(step(rows), alpha=1 / len(batches))
+        self.progress(label, steps, steps)
         self.updates += steps
-        if self.device.type != "meta":
-            self.losses += means.tolist()
-            if not all(tensor.sum().isfinite() for tensor in (means, *updater.tensors)):
-                raise DivergenceError(
-                    f"The loss is not finite on task {task.name}, phase {phase!r}. Try a lower lr than {recipe.lr:g}."
-                )
+        return means
+
+    def _measure_statistics(self, network: Network, task: Task) -> None:
+        with self.seeded(task, "statistics"), self.autocast():
+            inputs, _ = task.train.batch(torch.arange(1, device=self.device))
+            if isinstance(inputs, Tensor) and inputs.shape[1:] == self.shape:  # a phase may train on something else
+                measure_statistics(network, task.train)

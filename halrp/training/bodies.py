@@ -1,0 +1,128 @@
+"""Turn what a user's code builds into bodies that can be trained and stored: plain, float32 and self-contained."""
+
+import random
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from halrp.errors import InputError
+from halrp.kernels.pointwise import use_pointwise
+from halrp.kernels.spectral import use_spectral
+from halrp.network import Network, check_fit
+from halrp.training.copying import copy_module
+from halrp.training.inspection import inspect_body
+
+_PROBE_EXAMPLES = 2
+
+
+def probe_inputs(shape: tuple[int, ...]) -> Tensor:
+    """A batch of values from 0 to 1, the same in every release."""
+    return torch.from_numpy(np.random.RandomState(0).rand(_PROBE_EXAMPLES, *shape).astype(np.float32))
+
+
+@contextmanager
+def _other_generators_follow_torch() -> Iterator[None]:
+    """A model may draw its initial values from numpy or `random`."""
+    python_state = random.getstate()
+    numpy_state = np.random.get_state()
+    random.seed(torch.initial_seed())
+    np.random.seed(torch.initial_seed() % 2**32)
+    try:
+        yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+
+
+def _use_fast_layers(body: nn.Module) -> None:
+    use_spectral(body)
+    use_pointwise(body)
+
+
+def use_stock_layers(module: nn.Module) -> None:
+    """Give back their own classes to the layers that were made faster."""
+    for layer in module.modules():
+        kind = type(layer)
+        if kind.__module__.startswith("halrp.kernels.") and kind.__base__ in (nn.Conv2d, nn.Linear):
+            layer.__class__ = kind.__base__
+
+
+class Bodies:
+    """The `template`, which is never trained, and further bodies like it. What `build` returns is left as it is."""
+
+    def __init__(self, build: Callable[[], nn.Module], shape: tuple[int, ...], device: torch.device) -> None:
+        self.build = build
+        self.device = device
+        self._inputs = probe_inputs(shape).to("cpu" if device.type == "meta" else device)
+        body = self._built()
+        self.findings = inspect_body(body, self._inputs)
+        self.template = self._completed(body)
+
+    def _built(self) -> nn.Module:
+        with _other_generators_follow_torch():
+            built = self.build()
+        if not isinstance(built, nn.Module):
+            raise InputError(f"The model must be a torch.nn.Module, not {type(built).__name__}.")
+        body = copy_module(built).to(self._inputs.device).float()
+        for part in body.modules():
+            for name, value in vars(part).items():
+                if isinstance(value, Tensor) and not isinstance(value, nn.Parameter):
+                    kind = torch.float32 if value.is_floating_point() else value.dtype
+                    vars(part)[name] = value.to(self._inputs.device, kind)
+        if any(map(nn.parameter.is_lazy, (*body.parameters(), *body.buffers()))):
+            self._fill_lazy_layers(body)
+        return body
+
+    @torch.no_grad()
+    def _fill_lazy_layers(self, body: nn.Module) -> None:
+        try:
+            body.eval()(self._inputs.clone())
+        except RuntimeError as error:
+            raise InputError(
+                f"The model cannot take inputs of shape {tuple(self._inputs.shape[1:])}: {error}"
+            ) from error
+        for name, tensor in (*body.named_parameters(), *body.named_buffers()):
+            if nn.parameter.is_lazy(tensor):
+                raise InputError(f"The model's lazy {name} has no shape, since its forward never uses it. Remove it.")
+
+    def _completed(self, body: nn.Module) -> nn.Module:
+        """With every tensor that it computes with in its `state_dict`."""
+        for name in self.findings.loose:
+            path, _, attribute = name.rpartition(".")
+            owner = body.get_submodule(path)
+            tensor = getattr(owner, attribute)
+            delattr(owner, attribute)
+            owner.register_buffer(attribute, tensor.detach().contiguous())
+        _use_fast_layers(body)
+        return body.to(self.device).eval()
+
+    def drawn(self) -> nn.Module:
+        """One with initial values of its own."""
+        return self._completed(self._built())
+
+    def headless(self) -> Network:
+        return Network(self.template, nn.Identity(), self.findings.traits)
+
+    def holding(self, values: Mapping[str, Tensor], shared: bool = False) -> nn.Module:
+        """One with `values`, named as in a network, and else the template's. `shared` parameters are not copied."""
+        own = self.headless().tensors()
+        check_fit(own, values)
+        replacements = {}
+        for name, tensor in own.items():
+            is_parameter = isinstance(tensor, nn.Parameter)
+            value = values.get(name, tensor).detach()
+            value = value.to(self.device, tensor.dtype, copy=not (shared and is_parameter)).contiguous()
+            replacements[id(tensor)] = nn.Parameter(value, tensor.requires_grad) if is_parameter else value
+        return copy_module(self.template, replacements)
+
+    def takes_bfloat16(self) -> bool:
+        network = Network(self.holding({}, shared=True), nn.Identity(), self.findings.traits).train()
+        try:
+            with torch.enable_grad(), torch.autocast(self.device.type, torch.bfloat16):
+                network(self._inputs.clone())
+        except (RuntimeError, TypeError):
+            return False
+        return True
