@@ -62,12 +62,14 @@ def seconds(work: Callable[[], object], device: torch.device, repeats: int = 1) 
 
 def best_rates(device: torch.device, dtype: torch.dtype) -> tuple[float, float]:
     """FLOP/s of a large matrix product and of a well-shaped convolution."""
-    size, count = (8192, 1024) if device.type == "cuda" else (1536, 32)
+    size = 8192 if device.type == "cuda" else 1536
+    count = 1024 if device.type == "cuda" else 32
     matrix = torch.randn(size, size, device=device, dtype=dtype)
     images = torch.randn(count, 128, 32, 32, device=device, dtype=dtype).to(memory_format=torch.channels_last)
     kernel = torch.randn(128, 128, 3, 3, device=device, dtype=dtype).to(memory_format=torch.channels_last)
     product = 2 * size**3 / seconds(lambda: matrix @ matrix, device, 5)
-    return product, 2 * images.numel() * 128 * 9 / seconds(lambda: F.conv2d(images, kernel, padding=1), device, 5)
+    convolution = 2 * images.numel() * 128 * 9 / seconds(lambda: F.conv2d(images, kernel, padding=1), device, 5)
+    return product, convolution
 
 
 def plain_step(case: Case, features: int, task: Task, device: torch.device) -> Callable[[], None]:
@@ -94,7 +96,8 @@ def measure(case: Case, recipe: Recipe, device: torch.device, budget: float) -> 
     channels, height, width = case.shape
     images = torch.randint(256, (4 * case.batch, height, width, channels), dtype=torch.uint8).permute(0, 3, 1, 2)
     data = Examples(images, torch.arange(len(images)) % 10, Transform((0.5,), (0.25,), permutation=case.permutation))
-    task = Task("0", 10, data, replace(data, inputs=images[: case.batch], labels=data.labels[: case.batch])).to(device)
+    one_batch = replace(data, inputs=images[: case.batch], labels=data.labels[: case.batch])
+    task = Task("0", 10, data, one_batch).to(device)
     trainer = Trainer(find_model(case.model, case.shape), case.shape, replace(recipe, epochs=0.25), device=device)
     step = plain_step(case, trainer.n_features, task, device)
     with FlopCounterMode(display=False) as counter:
@@ -105,7 +108,8 @@ def measure(case: Case, recipe: Recipe, device: torch.device, budget: float) -> 
     plain = seconds(lambda: [step() for _ in range(steps)], device) / steps
 
     # Only `fit` is timed, so that a few steps stand for a whole task's hundreds.
-    phases, fit = dict[str, float](), trainer.fit
+    phases: dict[str, float] = {}
+    fit = trainer.fit
 
     def timed_fit(task: Task, phase: str, *arguments: object) -> None:
         before = trainer.updates
@@ -135,11 +139,12 @@ def main() -> None:
     print(f"{name}, {options.threads} threads, torch {torch.__version__}, {options.precision}")
     print(f"Best rates: matrix product {product / 1e9:.0f} GFLOP/s, convolution {convolution / 1e9:.0f} GFLOP/s")
     print("ms per step; `limit` is the baseline's arithmetic at the best rate")
-    print(
-        f"{'':30}{'limit':>8}{'plain':>8}{'first':>8}{'later':>8}{'plain/first':>13}{'plain/later':>13}{'limit/later':>13}"
-    )
+    time_columns = "".join(f"{title:>8}" for title in ("limit", "plain", "first", "later"))
+    ratio_columns = "".join(f"{title:>13}" for title in ("plain/first", "plain/later", "limit/later"))
+    print(f"{'':30}{time_columns}{ratio_columns}")
     for case in CASES:
-        if options.only in (label := f"{case.benchmark}/{case.model}"):
+        label = f"{case.benchmark}/{case.model}"
+        if options.only in label:
             plain, first, later, flops = measure(case, recipe, device, options.seconds)
             limit = flops / max(product, convolution)
             times = "".join(f"{1e3 * value:8.1f}" for value in (limit, plain, first, later))

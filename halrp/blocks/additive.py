@@ -41,7 +41,8 @@ class _Gated(torch.autograd.Function):
         sigma, gate = ctx.saved_tensors
         scratch = torch.mul(grad, sigma, out=torch.empty_like(sigma))
         grad_gate = scratch.sum_to_size(gate.shape).clone()
-        return grad, torch.mul(grad, gate, out=scratch) if ctx.needs_input_grad[1] else None, grad_gate
+        grad_sigma = torch.mul(grad, gate, out=scratch) if ctx.needs_input_grad[1] else None
+        return grad, grad_sigma, grad_gate
 
 
 class _Sum(WeightForm):
@@ -65,7 +66,9 @@ class Additive(Method):
         before_update: Callable[[], None] | None = None,
     ) -> Tensors:
         """Train `setup`, whose weights are σ, and `groups` with it. Store the result, and return τ unthresholded."""
-        decay, first, pretrained = self.trainer.recipe.weight_decay, not self.tasks, self.trainer.pretrained
+        decay = self.trainer.recipe.weight_decay
+        first = not self.tasks
+        pretrained = self.trainer.pretrained
         if first and pretrained:  # the gates start near 1/2 and τ at 0, so the task starts from the given weights
             setup.network.load({name: 2 * sigma.detach() for name, sigma in setup.weights.items()})
         start = torch.zeros_like if pretrained else torch.clone
@@ -73,17 +76,18 @@ class Additive(Method):
         substitute(setup.network, forms)
         for sigma in setup.weights.values():
             sigma.requires_grad_(first or self.forgets)  # σ is all that later tasks share with the old ones
-        own = [
+        own_groups = [
             setup.others(),
             Group(setup.weights.values(), decay if first else 0.0),
             Group([form.v for form in forms.values()], decay),
             Group([form.tau for form in forms.values()], decay, self.settings.l1),
         ]
-        self.trainer.fit(task, "additive", [*own, *groups], setup.loss, before_update=before_update)
+        self.trainer.fit(task, "additive", [*own_groups, *groups], setup.loss, before_update=before_update)
         self.shared |= snapshot(setup.weights | setup.common)
-        self.tasks[task.name] = snapshot(setup.task_specific | {f"{name}:v": form.v for name, form in forms.items()})
+        own = snapshot(setup.task_specific | {f"{name}:v": form.v for name, form in forms.items()})
         for name, form in forms.items():
-            self.tasks[task.name] |= self.thresholded(f"{name}:tau", form.tau)
+            own |= self.thresholded(f"{name}:tau", form.tau)
+        self.tasks[task.name] = own
         return {name: form.tau.detach() for name, form in forms.items()}
 
     def thresholded(self, key: str, tensor: Tensor) -> Tensors:
@@ -91,7 +95,8 @@ class Additive(Method):
 
     def weight(self, own: Tensors, name: str) -> Tensor:
         sigma = self.shared[name]
-        return torch.addcmul(unpack_sparse(f"{name}:tau", own, sigma.shape), sigma, gates(own[f"{name}:v"], sigma))
+        tau = unpack_sparse(f"{name}:tau", own, sigma.shape)
+        return torch.addcmul(tau, sigma, gates(own[f"{name}:v"], sigma))
 
     def assemble(self, own: Tensors) -> nn.Module:
         return with_weights(self.trainer, self.shared | own, lambda name, _: self.weight(own, name))

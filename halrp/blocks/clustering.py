@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 _ITERATIONS = 100
+_COLUMNS = 1 << 16  # taken to float64 at a time
 
 
 def k_means(points: Tensor, k: int, before: list[int]) -> list[list[int]]:
@@ -13,9 +14,12 @@ def k_means(points: Tensor, k: int, before: list[int]) -> list[list[int]]:
     The first centres are the means of the clusters in `before`, where -1 is none, and then random points. A centre is
     kept as its weights over the points, so the iterations need only their Gram matrix.
     """
-    gram = sum(part @ part.T for part in map(Tensor.double, points.split(1 << 16, dim=1)))
-    assert isinstance(gram, Tensor)
-    gram, labels = gram.cpu(), torch.tensor(before)
+    gram = points.new_zeros(len(points), len(points), dtype=torch.float64)
+    for columns in points.split(_COLUMNS, dim=1):
+        part = columns.double()
+        gram += part @ part.T
+    gram = gram.cpu()
+    labels = torch.tensor(before)
     known = [labels == cluster for cluster in sorted(set(before) - {-1})]
     drawn = torch.eye(len(points), dtype=torch.bool)[torch.randperm(len(points))]
     members = torch.stack([*known, *drawn][:k]).double()

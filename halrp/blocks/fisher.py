@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from functools import partial
 
 import torch
@@ -14,14 +15,26 @@ from halrp.network import Network, Tensors
 _BATCH = 16  # examples that go together through a network that normalises by the statistics of its batch
 
 
+@dataclass
+class _Call:
+    """One call of a linear layer. `gradient` is its output's, once a backward pass has reached it."""
+
+    input: Tensor
+    gradient: Tensor | None = None
+
+    def keep_gradient(self, gradient: Tensor) -> None:
+        self.gradient = gradient
+
+
 @contextmanager
-def _linear_traffic(network: Network) -> Iterator[dict[str, list[list[Tensor]]]]:
-    """By weight name, [input, gradient of the output] for each call of a plain linear layer."""
-    calls: dict[str, list[list[Tensor]]] = defaultdict(list)
+def _linear_calls(network: Network) -> Iterator[dict[str, list[_Call]]]:
+    """By weight name, the calls of each plain linear layer."""
+    calls: dict[str, list[_Call]] = defaultdict(list)
 
     def record(name: str, _: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
-        calls[name].append(call := [inputs[0].detach().clone()])
-        output.register_hook(call.append)
+        call = _Call(inputs[0].detach().clone())
+        calls[name].append(call)
+        output.register_hook(call.keep_gradient)
 
     with ExitStack() as hooks:
         for name, module, _ in network.layers():
@@ -30,14 +43,20 @@ def _linear_traffic(network: Network) -> Iterator[dict[str, list[list[Tensor]]]]
         yield calls
 
 
-def _outer_products(network: Network, example: Tensor) -> list[str]:
+def _outer_products(network: Network, example: Tensor, parameters: list[Tensor]) -> list[str]:
     """The weights whose gradient for one example is the outer product of two vectors."""
-    with _linear_traffic(network) as calls:
-        network(example).sum().backward()
-    network.zero_grad()
-    return [
-        name for name, (call, *more) in calls.items() if not more and len(call) == 2 and call[0][..., 0].numel() == 1
-    ]
+    with _linear_calls(network) as calls:
+        torch.autograd.grad(network(example).sum(), parameters, allow_unused=True)
+    names = []
+    for name, (call, *later_calls) in calls.items():
+        takes_one_vector = call.input[..., 0].numel() == 1
+        if takes_one_vector and not later_calls and call.gradient is not None:
+            names.append(name)
+    return names
+
+
+def _couples_examples(module: nn.Module) -> bool:
+    return isinstance(module, nn.modules.batchnorm._BatchNorm) and module.running_mean is None
 
 
 @torch.enable_grad()
@@ -47,23 +66,27 @@ def diagonal_fisher(network: Network, inputs: Tensor) -> Tensors:
     `network` is in evaluation mode. The squares of a linear layer's gradients are summed by one matrix product,
     so the largest gradients are never formed.
     """
-    body = {name: value for name, value in network.body.named_parameters("body") if value.requires_grad}
-    coupled = any(isinstance(m, nn.modules.batchnorm._BatchNorm) and m.running_mean is None for m in network.modules())
-    outer = [] if coupled else _outer_products(network, inputs[:1])
+    body: Tensors = {name: value for name, value in network.body.named_parameters("body") if value.requires_grad}
+    if not body:
+        return {}
+    coupled = any(_couples_examples(module) for module in network.modules())
+    outer = [] if coupled else _outer_products(network, inputs[:1], list(body.values()))
     totals = {name: torch.zeros_like(value) for name, value in body.items()}
-    if not (direct := [name for name in body if name not in outer]):
-        return totals
+    direct = [value for name, value in body.items() if name not in outer]
+    direct_totals = [total for name, total in totals.items() if name not in outer]
+    batches = max(1, len(inputs) // _BATCH) if coupled else len(inputs)
     with ExitStack() as stack:
-        calls = stack.enter_context(_linear_traffic(network)) if outer else {}
-        for batch in inputs.tensor_split(max(1, len(inputs) // _BATCH) if coupled else len(inputs)):
+        calls = stack.enter_context(_linear_calls(network)) if outer else {}
+        for batch in inputs.tensor_split(batches):
             logits = network(batch)
             labels = torch.multinomial(logits.detach().softmax(1), 1)[:, 0]
             for loss in F.cross_entropy(logits, labels, reduction="none"):
-                found = torch.autograd.grad(loss, [body[n] for n in direct], retain_graph=True, materialize_grads=True)
-                torch._foreach_addcmul_([totals[name] for name in direct], found, found)
+                gradients = torch.autograd.grad(loss, direct, retain_graph=True, materialize_grads=True)
+                torch._foreach_addcmul_(direct_totals, gradients, gradients)
             for name in calls.keys() - outer:
                 calls[name].clear()
     for name in outer:
-        x, gradient = (torch.stack(side).flatten(1) for side in zip(*calls[name], strict=True))
+        reached = [(call.input, call.gradient) for call in calls[name] if call.gradient is not None]
+        x, gradient = (torch.stack(side).flatten(1) for side in zip(*reached, strict=True))
         totals[name] = gradient.square().T @ x.square()
     return {name: total / len(inputs) for name, total in totals.items()}

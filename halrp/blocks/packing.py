@@ -15,7 +15,7 @@ def _shifts(device: torch.device) -> Tensor:
 
 
 def pack_mask(mask: Tensor) -> Tensor:
-    """One bit per entry, or the int32 positions of the set entries where those take less room."""
+    """One bit per entry, or the int32 positions of the set entries where those are smaller."""
     flat = mask.flatten()
     if 32 * int(flat.count_nonzero()) < len(flat):
         return flat.nonzero()[:, 0].int()
@@ -25,9 +25,11 @@ def pack_mask(mask: Tensor) -> Tensor:
 
 def unpack_mask(packed: Tensor, shape: Sequence[int]) -> Tensor:
     if packed.dtype == torch.uint8:
-        flat = (packed[:, None] >> _shifts(packed.device) & 1).flatten()[: prod(shape)].bool()
+        bits = (packed[:, None] >> _shifts(packed.device)) & 1
+        flat = bits.flatten()[: prod(shape)].bool()
     else:
-        flat = torch.zeros(prod(shape), dtype=torch.bool, device=packed.device).index_fill_(0, packed.long(), True)
+        flat = torch.zeros(prod(shape), dtype=torch.bool, device=packed.device)
+        flat.index_fill_(0, packed.long(), True)
     return flat.view(*shape)
 
 
@@ -39,4 +41,5 @@ def pack_sparse(name: str, tensor: Tensor, keep: Tensor) -> Tensors:
 def unpack_sparse(name: str, tensors: Tensors, shape: Sequence[int]) -> Tensor:
     """The dense form, with zeros where nothing was kept."""
     values = tensors[f"{name}:values"]
-    return values.new_zeros(*shape).masked_scatter_(unpack_mask(tensors[f"{name}:where"], shape), values)
+    kept = unpack_mask(tensors[f"{name}:where"], shape)
+    return values.new_zeros(*shape).masked_scatter_(kept, values)

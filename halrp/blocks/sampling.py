@@ -10,4 +10,6 @@ from halrp.training.trainer import Trainer
 def sample_inputs(trainer: Trainer, task: Task, count: int) -> Tensor:
     """Up to `count` distinct training inputs, without augmentation."""
     with trainer.seeded(task, "sample"):
-        return task.train.batch(torch.randperm(len(task.train), device=trainer.device)[:count])[0]
+        rows = torch.randperm(len(task.train), device=trainer.device)[:count]
+        inputs, _ = task.train.batch(rows)
+    return inputs

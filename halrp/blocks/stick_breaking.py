@@ -19,20 +19,24 @@ def uniform_like(tensor: Tensor) -> Tensor:
 
 def draw_prior(log_c: Tensor, log_d: Tensor, sizes: list[int]) -> Tensor:
     """Each factor's prior probability: in each layer of `sizes`, the running product of Kumaraswamy(c, d) draws."""
-    log_v = (-(uniform_like(log_c).log() / log_d.exp()).expm1()).log() / log_c.exp()
+    log_u = uniform_like(log_c).log()
+    log_v = (-(log_u / log_d.exp()).expm1()).log() / log_c.exp()  # v = (1 − u^(1/d))^(1/c)
     return torch.cat([layer.cumsum(0) for layer in log_v.split(sizes)]).exp()
 
 
 def gate_divergence(y: Tensor, posterior: Tensor, prior: Tensor, temperature: Tensor) -> Tensor:
     """The one-draw estimate of KL(posterior ‖ prior) for relaxed gates, at the drawn logits `y`."""
-    q, p = (clipped_logit(probability) - temperature * y for probability in (posterior, prior))
+    q = clipped_logit(posterior) - temperature * y
+    p = clipped_logit(prior) - temperature * y
     return (q - p - 2 * (F.softplus(q) - F.softplus(p))).sum()
 
 
 def stick_divergence(log_c: Tensor, log_d: Tensor, log_c0: Tensor, log_d0: Tensor) -> Tensor:
     """KL(Kumaraswamy(c, d) ‖ Kumaraswamy(c₀, d₀)). The series in it vanishes at d₀ = 1 and is cut short otherwise."""
-    d, ratio = log_d.exp(), (log_c0 - log_c).exp()
+    d = log_d.exp()
+    ratio = (log_c0 - log_c).exp()
     a = torch.arange(1, _SERIES_TERMS + 1, device=d.device)[:, None] * ratio
-    series = ((a.lgamma() + d.lgamma() - (a + d).lgamma()).exp() / (a + d)).sum(0)
+    beta = (a.lgamma() + d.lgamma() - (a + d).lgamma()).exp()
+    series = (beta / (a + d)).sum(0)
     closed = log_c + log_d - log_c0 - log_d0 - (1 - ratio) * (np.euler_gamma + d.digamma() + 1 / d) - (d - 1) / d
     return (closed + log_d0.expm1() * ratio * d * series).sum()

@@ -15,6 +15,7 @@ from halrp.network import Network, Tensors
 Rows = Callable[[nn.Module, Tensor, Tensor], Iterable[Tensor]]
 
 _CHUNK = 16  # images at a time, since their patches take k² times their memory
+_ROWS = 1 << 14  # of a layer's outputs at a time
 
 
 def input_rows(layer: nn.Module, x: Tensor, _: Tensor) -> Iterable[Tensor]:
@@ -32,7 +33,7 @@ def input_rows(layer: nn.Module, x: Tensor, _: Tensor) -> Iterable[Tensor]:
 def output_rows(layer: nn.Module, _: Tensor, y: Tensor) -> Iterable[Tensor]:
     """The layer's outputs less its bias: a convolution has one for each image and position."""
     y = y.movedim(1, -1) if isinstance(layer, nn.Conv2d) else y
-    for chunk in y.reshape(-1, y.shape[-1]).split(1 << 14):
+    for chunk in y.reshape(-1, y.shape[-1]).split(_ROWS):
         yield chunk if layer.bias is None else chunk - layer.bias
 
 
@@ -45,9 +46,12 @@ def _condense(chunks: Iterable[Tensor]) -> Tensor:
     gram: Tensor | None = None
     for chunk in chunks:
         held.append(chunk)
-        if gram is not None or sum(map(len, held)) > chunk.shape[1]:
-            rows, held = torch.cat(held) if held[1:] else chunk, []
-            gram = (rows.T @ rows).double() if gram is None else gram.add_(rows.T @ rows)
+        if gram is None and sum(map(len, held)) <= chunk.shape[1]:
+            continue
+        rows = torch.cat(held) if len(held) > 1 else chunk
+        held = []
+        product = rows.T @ rows
+        gram = product.double() if gram is None else gram.add_(product)
     if gram is None:
         return torch.cat(held).double()
     squares, vectors = spectrum(gram)
@@ -72,14 +76,17 @@ def activity(network: Network, inputs: Tensor, rows: Rows) -> Tensors:
 
 def extend(basis: Tensor | None, rows: Tensor, share: float) -> Tensor:
     """`basis` with the fewest further columns that make it hold `share` of the squared norm of `rows`; at least one."""
-    rows, size = rows.double(), rows.shape[1]
+    rows = rows.double()
+    size = rows.shape[1]
     old = rows.new_zeros(size, 0) if basis is None else basis.double()
     residual = rows - rows @ old @ old.T
     wide = len(rows) < size  # then the Gram matrix of the rows is the smaller one
     squares, vectors = spectrum(residual @ residual.T if wide else residual.T @ residual)
     left_out = squares.flip(0).cumsum(0).flip(0)  # with 0, 1, 2... more columns
     count = int((left_out > (1 - share) * rows.square().sum()).sum())
-    count = min(max(count, basis is None), size - old.shape[1])
+    if basis is None:
+        count = max(count, 1)
+    count = min(count, size - old.shape[1])
     new = residual.T @ vectors[:, :count] if wide else vectors[:, :count]
     new = torch.linalg.qr(torch.cat([old, new], 1)).Q[:, old.shape[1] :]
     return torch.cat([old, new], 1).float()

@@ -8,7 +8,9 @@ from torch import Tensor
 from halrp.data.augmentation import NONE, Augmentation, scaled
 from halrp.data.examples import Examples
 
-_JITTER, _JITTER_CHANCE, _GREY_CHANCE = 0.4, 0.8, 0.2
+_JITTER = 0.4  # share by which brightness, contrast and saturation vary
+_JITTER_CHANCE = 0.8
+_GREY_CHANCE = 0.2
 
 
 def _grey(images: Tensor) -> Tensor:
@@ -19,12 +21,13 @@ def _grey(images: Tensor) -> Tensor:
 def jitter_colours(images: Tensor) -> Tensor:
     """Vary the brightness, contrast and saturation of most RGB images, with values in [0, 1], and turn some grey."""
     draws = torch.rand(5, len(images), 1, 1, 1, device=images.device)
-    brightness, contrast, saturation = 1 + _JITTER * (2 * draws[:3] - 1) * (draws[3] < _JITTER_CHANCE)
+    factors = 1 + _JITTER * (2 * draws[:3] - 1)
+    brightness, contrast, saturation = torch.where(draws[3] < _JITTER_CHANCE, factors, 1.0)
     images = (images.contiguous() * brightness).clamp_(0, 1)
     mean = _grey(images.mean((2, 3), keepdim=True))
     images = images.mul_(contrast).add_(mean * (1 - contrast)).clamp_(0, 1)
     images = torch.addcmul(_grey(images) * (1 - saturation), images, saturation).clamp_(0, 1)
-    return images.lerp_(_grey(images), (draws[4] < _GREY_CHANCE).float())
+    return torch.where(draws[4] < _GREY_CHANCE, _grey(images), images)
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,8 @@ class TwoViews(Examples):
     def batch(self, rows: Tensor, augment: Augmentation = NONE) -> tuple[Tensor, Tensor]:
         assert self.source is not None
         rows = rows.repeat(2)
-        if not (self.colour and self.inputs.dtype == torch.uint8 and self.inputs.shape[1:-2] == (3,)):
+        is_rgb = self.inputs.dtype == torch.uint8 and self.inputs.shape[1:-2] == (3,)
+        if not (self.colour and is_rgb):
             return self.source.batch(rows, augment)
         images = jitter_colours(scaled(augment(self.source.take(rows))))
         return self.transform(images), self.labels.index_select(0, rows)

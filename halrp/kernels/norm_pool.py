@@ -30,7 +30,11 @@ class _NormPool(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, mean: Tensor, scale: Tensor) -> Tensor:
         # Frozen layers below, or a teacher, need no record of where the maxima were.
-        pooled, where = F.max_pool2d(x, 2, return_indices=True) if x.requires_grad else (_maxima(x), None)
+        if x.requires_grad:
+            pooled, where = F.max_pool2d(x, 2, return_indices=True)
+        else:
+            pooled = _maxima(x)
+            where = None
         width = pooled.shape[3]
         normal = torch.addcmul((-mean * scale).repeat(width), _rows(pooled), scale.repeat(width))
         out = torch.addcmul(bias.repeat(width), normal, weight.repeat(width)).relu_()
@@ -48,7 +52,8 @@ class _NormPool(torch.autograd.Function):
         if where is None:
             return None, grad_weight, grad_bias, None, None
         # Every value moves the batch statistics; the maxima also reach the output directly.
-        gain, values = weight * scale, x.numel() // channels
+        gain = weight * scale
+        values = x.numel() // channels
         slope = -gain * scale * grad_weight / values
         offset = -gain * grad_bias / values - slope * mean
         grad_x = torch.addcmul(offset.repeat(width), _rows(x), slope.repeat(width))
@@ -61,20 +66,23 @@ class NormPool(nn.BatchNorm2d):
     """`relu(max_pool2d(batch_norm(x), 2))`."""
 
     def forward(self, x: Tensor) -> Tensor:
-        if not (
+        can_pool_first = (
             x.is_cpu
             and x.dtype == torch.float32
             and x.stride(1) == 1
             and not torch.compiler.is_compiling()
             and bool((self.weight > 0).all())
-        ):
+        )
+        if not can_pool_first:
             return F.max_pool2d(super().forward(x), 2).relu()
         if not self.training:
-            return super().forward(F.max_pool2d(x, 2) if x.requires_grad else _maxima(x)).relu_()
+            pooled = F.max_pool2d(x, 2) if x.requires_grad else _maxima(x)
+            return super().forward(pooled).relu_()
         with torch.no_grad():
             columns = torch.batch_norm_update_stats(_rows(x), None, None, 0.0)
             means, variances = (column.view(-1, self.num_features) for column in columns)
-            mean, variance = means.mean(0), variances.mean(0) + means.var(0, correction=0)
+            mean = means.mean(0)
+            variance = variances.mean(0) + means.var(0, correction=0)
             self._track(mean, variance, x.numel() // self.num_features)
         return _NormPool.apply(x, self.weight, self.bias, mean, (variance + self.eps).rsqrt())
 

@@ -8,5 +8,8 @@ from pathlib import Path
 def cpu_info() -> dict[str, str]:
     """The first processor's entries of /proc/cpuinfo; empty on other systems."""
     path = Path("/proc/cpuinfo")
-    lines = path.read_text().partition("\n\n")[0].splitlines() if path.exists() else []
-    return {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)}
+    if not path.exists():
+        return {}
+    first_processor, _, _ = path.read_text().partition("\n\n")
+    entries = (line.partition(":") for line in first_processor.splitlines())
+    return {key.strip(): value.strip() for key, _, value in entries}

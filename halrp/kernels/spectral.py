@@ -26,31 +26,52 @@ class _Transforms(NamedTuple):
     back_down: Tensor
 
 
+def _waves(frequencies: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    return np.exp(-2j * np.pi * np.outer(frequencies, positions))
+
+
+def _output_size(size: Pair, kernel: Pair, padding: Pair) -> Pair:
+    height, width = (n + 2 * p - k + 1 for n, p, k in zip(size, padding, kernel, strict=True))
+    return height, width
+
+
 @lru_cache(maxsize=128)
 def _transforms(size: Pair, kernel: Pair, padding: Pair, dtype: torch.dtype) -> _Transforms:
-    def waves(frequencies: np.ndarray, positions: np.ndarray) -> np.ndarray:
-        return np.exp(-2j * np.pi * np.outer(frequencies, positions))
-
+    height, width = size
+    out_h, out_w = _output_size(size, kernel, padding)
     # One padding's worth of zeros serves both edges of a periodic signal.
     period_h, period_w = (max(n + p, k) for n, p, k in zip(size, padding, kernel, strict=True))
     period_h += period_h % 2
-    out_h, out_w = (n + 2 * p - k + 1 for n, p, k in zip(size, padding, kernel, strict=True))
     # Half-integer frequencies all come in conjugate pairs, so half of them describe a real signal.
-    freq_h, freq_w = (np.arange(period_h // 2) + 0.5) / period_h, np.arange(period_w) / period_w
+    freq_h = (np.arange(period_h // 2) + 0.5) / period_h
+    freq_w = np.arange(period_w) / period_w
 
-    h, w = waves(freq_h, np.arange(size[0])), waves(freq_w, np.arange(size[1]))
-    down = np.stack([h.real, h.imag], 1).reshape(-1, size[0])
+    h = _waves(freq_h, np.arange(height))
+    down = np.stack([h.real, h.imag], 1).reshape(-1, height)
+
     # Gauss's three-multiplication complex product keeps every matrix real.
-    real, imag = np.hstack([w.real, -w.imag]), np.hstack([w.imag, w.real])
-    across = np.stack([real + imag, real, imag], 1).reshape(-1, 2 * size[1])
-    taps = np.kron(waves(freq_h, padding[0] - np.arange(kernel[0])), waves(freq_w, padding[1] - np.arange(kernel[1])))
+    w = _waves(freq_w, np.arange(width))
+    real = np.hstack([w.real, -w.imag])
+    imag = np.hstack([w.imag, w.real])
+    across = np.stack([real + imag, real, imag], 1).reshape(-1, 2 * width)
+
+    taps_h = _waves(freq_h, padding[0] - np.arange(kernel[0]))
+    taps_w = _waves(freq_w, padding[1] - np.arange(kernel[1]))
+    taps = np.kron(taps_h, taps_w)
     factors = np.stack([taps.real, taps.imag - taps.real, taps.real + taps.imag], 1).reshape(-1, taps.shape[1])
-    w = waves(freq_w, np.arange(out_w)).conj().T / period_w
+
+    w = _waves(freq_w, np.arange(out_w)).conj().T / period_w
     w = np.stack([w * (1 + 1j), w * 1j, -w], 2).reshape(out_w, -1)
-    h = waves(freq_h, np.arange(out_h)).conj().T * 2 / period_h
-    matrices = down, across, factors, np.vstack([w.real, w.imag]), np.stack([h.real, -h.imag], 2).reshape(out_h, -1)
+    back_across = np.vstack([w.real, w.imag])
+
+    h = _waves(freq_h, np.arange(out_h)).conj().T * 2 / period_h
+    back_down = np.stack([h.real, -h.imag], 2).reshape(out_h, -1)
+
+    def tensor(matrix: np.ndarray) -> Tensor:
+        return torch.tensor(np.ascontiguousarray(matrix), dtype=dtype, device="cpu")
+
     with torch.inference_mode(False):  # cached, and later used under autograd
-        return _Transforms(*(torch.tensor(np.ascontiguousarray(m), dtype=dtype, device="cpu") for m in matrices))
+        return _Transforms(tensor(down), tensor(across), tensor(factors), tensor(back_across), tensor(back_down))
 
 
 def spectral_conv2d(x: Tensor, weight: Tensor, bias: Tensor | None, padding: Pair) -> Tensor:
@@ -82,8 +103,9 @@ def _break_even() -> float:
 @lru_cache(maxsize=1024)
 def _is_cheaper(shape: torch.Size, weight: torch.Size, padding: Pair) -> bool:
     """Decided by counting, never by timing, so that a run on one machine repeats exactly."""
-    (count, inputs, height, width), (outputs, _, kernel_h, kernel_w) = shape, weight
-    out_h, out_w = height + 2 * padding[0] - kernel_h + 1, width + 2 * padding[1] - kernel_w + 1
+    count, inputs, height, width = shape
+    outputs, _, kernel_h, kernel_w = weight
+    out_h, out_w = _output_size((height, width), (kernel_h, kernel_w), padding)
     if min(out_h, out_w, count) < 1 or padding[0] >= kernel_h or padding[1] >= kernel_w or max(height, width) > 64:
         return False
     t = _transforms((height, width), (kernel_h, kernel_w), padding, torch.float32)

@@ -6,6 +6,7 @@ agrees on become one tensor g of that cluster.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -29,20 +30,34 @@ class APDSettings(AdditiveSettings):
     spread: float = bounded(0.01, ge=0)  # β: the widest range over a cluster at which an entry is shared
 
 
+class _OldTask(NamedTuple):
+    """An old task's tensors in one layer."""
+
+    gate: Tensor
+    tau: Tensor
+    target: Tensor  # its weight when the present task began
+    gradient: Tensor  # of τ
+
+
 def hold(sigma: Tensor, old: list[tuple[Tensor, Tensor]], l1: float, strength: float) -> Callable[[], None]:
     """Gives one layer the gradients of l1‖τ‖₁ + (strength/2)‖θ − θ now‖², summed over the `old` (gates, τ)."""
     rows = max(1, _BLOCK // sigma[0].numel()) if sigma.is_cpu else len(sigma)
-    tasks = [(v, tau.detach(), torch.addcmul(tau, sigma, v).detach(), torch.empty_like(tau)) for v, tau in old]
+    blocks = [slice(start, start + rows) for start in range(0, len(sigma), rows)]
+    with torch.no_grad():
+        tasks = [_OldTask(gate, tau, torch.addcmul(tau, sigma, gate), torch.empty_like(tau)) for gate, tau in old]
 
     def add_gradients() -> None:
-        for block in (slice(start, start + rows) for start in range(0, len(sigma), rows)):
-            for gate, tau, target, drift in ([tensor[block] for tensor in task] for task in tasks):
-                torch.addcmul(tau, sigma[block], gate, out=drift).sub_(target)
+        for block in blocks:
+            for task in tasks:
+                gate = task.gate[block]
+                tau = task.tau[block]
+                drift = torch.addcmul(tau, sigma[block], gate, out=task.gradient[block])
+                drift.sub_(task.target[block])
                 if sigma.grad is not None:
                     sigma.grad[block].addcmul_(drift, gate, value=strength)
                 drift.mul_(strength).add_(tau.sign(), alpha=l1)
-        for (_, tau), (*_, gradient) in zip(old, tasks, strict=True):
-            tau.grad = gradient
+        for task in tasks:
+            task.tau.grad = task.gradient
 
     return add_gradients
 
@@ -54,6 +69,11 @@ def share(members: Tensor, spread: float) -> tuple[Tensor, Tensor]:
     return torch.where(agreed, (low + high) / 2, 0.0), torch.where(agreed, 0.0, members)
 
 
+def _tau_key(task: str, layer: str) -> str:
+    """Where `memory` has a task's dense τ."""
+    return f"{task}/{layer}:tau"
+
+
 class APD(Additive):
     """Inference drops the small entries of τ and g, but learning goes on from them, so `memory` has both dense."""
 
@@ -61,45 +81,56 @@ class APD(Additive):
     settings: APDSettings
 
     def learn(self, task: Task) -> None:
-        settings, setup = self.settings, TaskSetup(self.trainer, task, self.shared)
-        taus = {(t, n): self.memory[f"{t}/{n}:tau"].clone().requires_grad_() for t in self.tasks for n in setup.weights}
+        settings = self.settings
+        setup = TaskSetup(self.trainer, task, self.shared)
+        old_taus: Tensors = {}
         penalties = []
         for name, sigma in setup.weights.items():
-            old = [(gates(own[f"{name}:v"], sigma), taus[owner, name]) for owner, own in self.tasks.items()]
+            old = []
+            for owner, own in self.tasks.items():
+                key = _tau_key(owner, name)
+                old_taus[key] = self.memory[key].clone().requires_grad_()
+                old.append((gates(own[f"{name}:v"], sigma), old_taus[key]))
             penalties.append(hold(sigma, old, settings.l1, settings.strength))
 
         def hold_all() -> None:
             for penalty in penalties:
                 penalty()
 
-        new = self.fit_task(task, setup, [Group(taus.values())], hold_all)
-        for (owner, name), tau in (taus | {(task.name, name): tau for name, tau in new.items()}).items():
-            self.memory[f"{owner}/{name}:tau"] = tau.detach()
+        new_taus = self.fit_task(task, setup, [Group(old_taus.values())], hold_all)
+        self.memory |= {key: tau.detach() for key, tau in old_taus.items()}
+        self.memory |= {_tau_key(task.name, name): tau for name, tau in new_taus.items()}
         for name in setup.weights:
             if settings.consolidate_every and len(self.tasks) % settings.consolidate_every == 0:
                 self.consolidate(name, settings.clusters * len(self.tasks) // settings.consolidate_every)
             for owner, own in self.tasks.items():
-                own |= self.thresholded(f"{name}:tau", self.memory[f"{owner}/{name}:tau"])
+                own |= self.thresholded(f"{name}:tau", self.memory[_tau_key(owner, name)])
 
     def consolidate(self, name: str, clusters: int) -> None:
         """Cluster the tasks anew in one layer."""
         owners = list(self.tasks)
         before = [int(own.get(f"{name}:cluster", -1)) for own in self.tasks.values()]
-        parts = [(self.memory[f"{t}/{name}:tau"], f"{name}:g{c}") for t, c in zip(owners, before, strict=True)]
-        points = torch.stack([tau + self.memory.get(g, 0.0) for tau, g in parts])
+        additions = [
+            self.memory[_tau_key(owner, name)] + self.memory.get(f"{name}:g{cluster}", 0.0)
+            for owner, cluster in zip(owners, before, strict=True)
+        ]
+        points = torch.stack(additions)
         for state in (self.shared, self.memory):
-            for key in [key for key in state if key.startswith(f"{name}:g")]:
+            stale = [key for key in state if key.startswith(f"{name}:g")]
+            for key in stale:
                 del state[key]
         for cluster, members in enumerate(k_means(points.flatten(1), clusters, before)):
             g, taus = share(points[members], self.settings.spread)
             self.memory[f"{name}:g{cluster}"] = g
             self.shared |= self.thresholded(f"{name}:g{cluster}", g)
             for member, tau in zip(members, taus, strict=True):
-                self.memory[f"{owners[member]}/{name}:tau"] = tau
-                self.tasks[owners[member]][f"{name}:cluster"] = torch.tensor([cluster], dtype=torch.int32)
+                owner = owners[member]
+                self.memory[_tau_key(owner, name)] = tau
+                self.tasks[owner][f"{name}:cluster"] = torch.tensor([cluster], dtype=torch.int32)
 
     def weight(self, own: Tensors, name: str) -> Tensor:
         weight = super().weight(own, name)
         if f"{name}:cluster" in own:
-            weight += unpack_sparse(f"{name}:g{int(own[f'{name}:cluster'])}", self.shared, weight.shape)
+            cluster = int(own[f"{name}:cluster"])
+            weight += unpack_sparse(f"{name}:g{cluster}", self.shared, weight.shape)
         return weight

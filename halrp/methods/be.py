@@ -12,10 +12,12 @@ from halrp.training.trainer import Group, Trainer
 
 
 def train_scales(trainer: Trainer, task: Task, base: Tensors) -> Tensors:
-    network, scales = trainer.new_network(task, base), {}
+    network = trainer.new_network(task, base)
+    scales = {}
     for name, module, _ in network.layers():
-        weight, groups = base[name], getattr(module, "groups", 1)
-        scales[name] = Perturbation(weight.new_ones(len(weight)), weight.new_ones(weight.shape[1] * groups))
+        weight = base[name]
+        inputs = weight.shape[1] * getattr(module, "groups", 1)
+        scales[name] = Perturbation(weight.new_ones(len(weight)), weight.new_ones(inputs))
     task_specific = network.task_specific()
     train_only(network, task_specific | network.weights())
     attach(network, scales)

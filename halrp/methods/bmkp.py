@@ -17,7 +17,7 @@ from halrp.blocks.subspaces import activity, extend, output_rows
 from halrp.blocks.substitution import WeightForm, substitute
 from halrp.data.examples import Task
 from halrp.method import Method, train_whole
-from halrp.network import Tensors, snapshot
+from halrp.network import Tensors, snapshot, with_role
 from halrp.settings import Settings, bounded
 from halrp.training.trainer import Group
 
@@ -34,7 +34,8 @@ class Spanned(WeightForm):
 
     def __init__(self, basis: Tensor, weight: Tensor) -> None:
         super().__init__()
-        self.basis, self.coefficients = basis, nn.Parameter(basis.T @ weight.detach().flatten(1))
+        self.basis = basis
+        self.coefficients = nn.Parameter(basis.T @ weight.detach().flatten(1))
 
     def forward(self, stored: Tensor) -> Tensor:
         return (self.basis @ self.coefficients).view_as(stored)
@@ -45,7 +46,9 @@ class Spanned(WeightForm):
 
 def completed(basis: Tensor) -> Tensor:
     """A square orthogonal matrix that begins with `basis`."""
-    return torch.cat([basis, torch.linalg.qr(basis.double(), "complete").Q[:, basis.shape[1] :].float()], 1)
+    square = torch.linalg.qr(basis.double(), "complete").Q
+    complement = square[:, basis.shape[1] :].float()
+    return torch.cat([basis, complement], 1)
 
 
 def redundancy(forms: list[tuple[Spanned, int]], strength: float) -> Callable[[], None]:
@@ -58,13 +61,16 @@ def redundancy(forms: list[tuple[Spanned, int]], strength: float) -> Callable[[]
 
     def add_gradients() -> None:
         for coefficients, m, ones in layers:
-            if coefficients.grad is not None:
-                outside, gradient = coefficients[m:], coefficients.grad[m:]
-                sums = ones[m:] @ outside
-                denominator = (ones[:m].square().sum() + sums.square().sum()).clamp(min=1e-6)
-                ratio = (m + outside.flatten() @ outside.flatten()) / denominator
-                gain = 2 * strength / denominator
-                gradient.addcmul_(outside, gain).addcmul_(ones[m:, None], sums * (-gain * ratio))
+            if coefficients.grad is None:
+                continue
+            outside = coefficients[m:]
+            sums = ones[m:] @ outside
+            denominator = (ones[:m].square().sum() + sums.square().sum()).clamp(min=1e-6)
+            ratio = (m + outside.flatten() @ outside.flatten()) / denominator
+            gain = 2 * strength / denominator
+            gradient = coefficients.grad[m:]
+            gradient.addcmul_(outside, gain)
+            gradient.addcmul_(ones[m:, None], sums * (-gain * ratio))
 
     return add_gradients
 
@@ -81,14 +87,14 @@ class BMKP(Method):
         working = self._work(task) if self.tasks else trainer.reuse(train_whole, task)
         network = trainer.network(working)
         outputs = activity(network, sample_inputs(trainer, task, self.settings.samples), output_rows)
-        setup, forms = TaskSetup(trainer, task, working), {}
+        setup = TaskSetup(trainer, task, working)
+        forms = {}
         for name, module, _ in network.layers():
             # Where the outputs cannot be seen, or are not W·x of one x, the weight's own columns stand for them.
             seen = name in outputs and getattr(module, "groups", 1) == 1
             rows = outputs[name] if seen else working[name].flatten(1).T
-            forms[name] = Spanned(
-                extend(self.shared.get(f"{name}:basis"), rows, self.settings.threshold), working[name]
-            )
+            basis = extend(self.shared.get(f"{name}:basis"), rows, self.settings.threshold)
+            forms[name] = Spanned(basis, working[name])
         self._fit(task, "retrain", setup, forms)
         self.memory = {name: working[name] for name in forms}
         self.shared = snapshot(setup.common) | {f"{name}:basis": form.basis for name, form in forms.items()}
@@ -97,13 +103,13 @@ class BMKP(Method):
 
     def _work(self, task: Task) -> Tensors:
         """The working network's tensors after it has learned a later task."""
-        setup, bases = TaskSetup(self.trainer, task, self.shared), {n: self.shared[f"{n}:basis"] for n in self.memory}
+        setup = TaskSetup(self.trainer, task, self.shared)
+        bases = with_role(self.shared, "basis")
         forms = {name: Spanned(completed(basis), self.memory[name]) for name, basis in bases.items()}
         penalty = redundancy([(forms[name], basis.shape[1]) for name, basis in bases.items()], self.settings.strength)
         self._fit(task, "work", setup, forms, penalty)
-        return snapshot(
-            setup.common | setup.task_specific | {name: form(self.memory[name]) for name, form in forms.items()}
-        )
+        weights = {name: form(self.memory[name]) for name, form in forms.items()}
+        return snapshot(setup.common | setup.task_specific | weights)
 
     def _fit(
         self,
@@ -126,5 +132,9 @@ class BMKP(Method):
         return with_weights(self.trainer, self.shared | own, weight)
 
     def ranks(self, own: Tensors) -> dict[str, tuple[int, int]]:
-        layers = {key.removesuffix(":coefficients"): own[key].shape for key in own if key.endswith(":coefficients")}
-        return {name: (min(shape), min(len(self.shared[f"{name}:basis"]), shape[1])) for name, shape in layers.items()}
+        ranks = {}
+        for name, coefficients in with_role(own, "coefficients").items():
+            columns, inputs = coefficients.shape
+            outputs = len(self.shared[f"{name}:basis"])
+            ranks[name] = (min(columns, inputs), min(outputs, inputs))
+        return ranks

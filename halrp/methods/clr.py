@@ -47,9 +47,12 @@ class CLR(Method):
         self.memory = {name: tensor for name, tensor in base.items() if name in own}
 
     def assemble(self, own: Tensors) -> nn.Module:
-        network = self.trainer.network(self.shared | split_head(own)[1])
+        names = self.trainer.headless().tensors().keys() | split_head(own)[1].keys()
+        filters = {name: tensor for name, tensor in own.items() if name not in names}
+        others = {name: tensor for name, tensor in own.items() if name in names}
+        network = self.trainer.network(self.shared | others)
         add_filters(network)
-        network.load(own)
+        network.load(filters)
         return network
 
 

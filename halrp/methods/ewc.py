@@ -12,7 +12,7 @@ from halrp.blocks.fisher import diagonal_fisher
 from halrp.blocks.sampling import sample_inputs
 from halrp.data.examples import Task
 from halrp.methods.l2 import L2, L2Settings
-from halrp.network import Tensors
+from halrp.network import Tensors, with_role
 from halrp.settings import bounded
 
 
@@ -27,13 +27,13 @@ class EWC(L2):
     settings: EWCSettings
 
     def anchors(self) -> tuple[Tensors, Tensors]:
-        names = [key.removesuffix(":anchor") for key in self.memory if key.endswith(":anchor")]
-        return {n: self.memory[f"{n}:anchor"] for n in names}, {n: self.memory[f"{n}:importance"] for n in names}
+        return with_role(self.memory, "anchor"), with_role(self.memory, "importance")
 
     def learn(self, task: Task) -> None:
         super().learn(task)
         inputs = sample_inputs(self.trainer, task, self.settings.samples)
-        self.consolidate(diagonal_fisher(self.trainer.network(self.shared | self.tasks[task.name]), inputs))
+        network = self.trainer.network(self.shared | self.tasks[task.name])
+        self.consolidate(diagonal_fisher(network, inputs))
 
     def consolidate(self, fisher: Tensors) -> None:
         """Add the penalty that holds the present body with importance `fisher`."""
@@ -41,5 +41,6 @@ class EWC(L2):
         for name, new in fisher.items():
             total = new + importance.get(name, 0.0)
             share = torch.where(total > 0, new / total, 1.0)
-            self.memory[f"{name}:anchor"] = anchors.get(name, self.shared[name]).lerp(self.shared[name], share)
+            present = self.shared[name]
+            self.memory[f"{name}:anchor"] = anchors.get(name, present).lerp(present, share)
             self.memory[f"{name}:importance"] = total

@@ -44,9 +44,11 @@ class _ProjectedLinear(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x, weight, basis = ctx.saved_tensors
-        grad, x = grad.to(weight.dtype), x.to(weight.dtype).reshape(-1, len(basis))
+        grad = grad.to(weight.dtype)
+        x = x.to(weight.dtype).reshape(-1, len(basis))
         grad_weight = grad.reshape(len(x), -1).T @ outside(x, basis)
-        return grad @ weight if ctx.needs_input_grad[0] else None, grad_weight, None, None
+        grad_x = grad @ weight if ctx.needs_input_grad[0] else None
+        return grad_x, grad_weight, None, None
 
 
 class Projected(WeightForm):
@@ -82,19 +84,22 @@ class GPM(Method):
             self.shared = self.first_body(task)
         self.tasks[task.name] |= statistics(self.trainer, self.shared)
         network = self.trainer.network(self.shared | self.tasks[task.name])
-        for name, rows in activity(network, sample_inputs(self.trainer, task, settings.samples), input_rows).items():
+        inputs = sample_inputs(self.trainer, task, settings.samples)
+        for name, rows in activity(network, inputs, input_rows).items():
             self.memory[name] = extend(self.memory.get(name), rows, threshold)
 
     def _train_projected(self, task: Task) -> None:
         network = self.trainer.new_network(task, self.shared)
         tensors = network.tensors()
         free = {name: basis for name, basis in self.memory.items() if basis.shape[1] < len(basis)}
-        train_only(network, [*free, *split_head(tensors)[1]])
+        _, head = split_head(tensors)
+        train_only(network, free.keys() | head.keys())
         substitute(network, {name: Projected(basis) for name, basis in free.items()})
 
         def project_steps() -> None:
             for name, basis in free.items():
-                tensors[name].copy_(self.shared[name] + outside(tensors[name] - self.shared[name], basis))
+                start = self.shared[name]
+                tensors[name].copy_(start + outside(tensors[name] - start, basis))
 
         # Adam scales each entry on its own, which turns a projected gradient into a step that is not.
         correction = None if self.trainer.recipe.optimizer == "sgd" else project_steps

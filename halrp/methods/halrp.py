@@ -11,7 +11,7 @@ from halrp.lowrank.pruning import prune
 from halrp.lowrank.ranks import select_ranks
 from halrp.lowrank.warm_up import check_warm_up, decompose, warm_up
 from halrp.method import Method
-from halrp.network import Tensors, snapshot
+from halrp.network import Tensors, snapshot, split_role
 from halrp.settings import Recipe, Settings, bounded
 from halrp.training.trainer import Group, Trainer
 
@@ -34,8 +34,9 @@ class HALRPSettings(Settings):
         check_warm_up(self.warmup_epochs, recipe)
 
 
-def _is_low_rank(name: str) -> bool:
-    return name.endswith((":u", ":v"))
+def _is_low_rank(key: str) -> bool:
+    _, role = split_role(key)
+    return role in ("u", "v")
 
 
 class HALRP(Method):
@@ -62,14 +63,17 @@ class HALRP(Method):
             self._prune()
 
     def _prune(self) -> None:
-        settings, parts = self.settings, [self.shared, *self.tasks.values()]
-        dense = sum(Method.count(self, *item) for part in parts for item in part.items()) / self.base_parameters() - 1
-        if dense <= settings.max_increment:
+        settings = self.settings
+        parts = [self.shared, *self.tasks.values()]
+        with_zeros = sum(Method.count(self, name, tensor) for part in parts for name, tensor in part.items())
+        dense_increment = with_zeros / self.base_parameters() - 1
+        if dense_increment <= settings.max_increment:
             return
-        quantile = None if settings.pruning == "absolute" else 1 - settings.max_increment / dense
+        quantile = None if settings.pruning == "absolute" else 1 - settings.max_increment / dense_increment
         floor = None if settings.pruning == "percentile" else settings.prune_below
         for own in self.tasks.values():
-            if factors := {name: tensor for name, tensor in own.items() if _is_low_rank(name)}:
+            factors = {name: tensor for name, tensor in own.items() if _is_low_rank(name)}
+            if factors:
                 own.update(prune(factors, quantile, floor))
 
     def assemble(self, own: Tensors) -> nn.Module:

@@ -18,7 +18,7 @@ from halrp.blocks.substitution import WeightForm, substitute
 from halrp.data.examples import Task
 from halrp.errors import InputError
 from halrp.method import Method
-from halrp.network import Tensors, snapshot
+from halrp.network import Tensors, snapshot, with_role
 from halrp.settings import Settings, bounded
 from halrp.training.trainer import Group
 
@@ -47,7 +47,9 @@ class Dictionary(WeightForm):
 
     def __init__(self, inputs: Tensor, outputs: Tensor, used: Tensor) -> None:
         super().__init__()
-        self.inputs, self.outputs, self.used = nn.Parameter(inputs), nn.Parameter(outputs), used
+        self.inputs = nn.Parameter(inputs)
+        self.outputs = nn.Parameter(outputs)
+        self.used = used
 
     def forward(self, stored: Tensor) -> Tensor:
         return (self.outputs.T * self.scales @ self.inputs).view_as(stored)
@@ -56,7 +58,8 @@ class Dictionary(WeightForm):
         return F.linear(F.linear(x, self.inputs) * self.scales, self.outputs.T, bias)
 
     def squared_norm(self) -> Tensor:
-        return self.scales @ ((self.inputs @ self.inputs.T) * (self.outputs @ self.outputs.T)) @ self.scales
+        overlaps = (self.inputs @ self.inputs.T) * (self.outputs @ self.outputs.T)
+        return self.scales @ overlaps @ self.scales
 
     def protect(self) -> None:
         for factor in (self.inputs, self.outputs):
@@ -83,38 +86,49 @@ class IBPWF(Method):
         own: Tensors = {}
         for name, layer in layers.items():
             on = layer.scales != 0
-            own |= {f"{name}:on": on, f"{name}:scales": layer.scales.detach()[on]}
+            own[f"{name}:on"] = on
+            own[f"{name}:scales"] = layer.scales.detach()[on]
             self._store(name, layer.inputs.detach(), layer.outputs.detach(), layer.used | on)
         self.tasks[task.name] = own | snapshot(setup.task_specific)
         self.shared |= snapshot(setup.common)
 
     def _begin(self, weights: Tensors) -> None:
-        settings, alphas, priors = self.settings, [], []
+        settings = self.settings
+        alphas = []
         for name, weight in weights.items():
-            conv = weight.dim() > 2
-            count = settings.conv_factors if conv else settings.linear_factors
-            alphas.append(alpha := weight.new_full((count,), settings.conv_alpha if conv else settings.linear_alpha))
-            priors.append((alpha / (alpha + 1)).cumprod(0))
-            inputs, outputs = (nn.init.xavier_uniform_(weight.new_empty(count, n)) for n in weight.flatten(1).T.shape)
+            if weight.dim() > 2:
+                alpha = weight.new_full((settings.conv_factors,), settings.conv_alpha)
+            else:
+                alpha = weight.new_full((settings.linear_factors,), settings.linear_alpha)
+            alphas.append(alpha)
+            inputs = nn.init.xavier_uniform_(weight.new_empty(len(alpha), weight[0].numel()))
+            outputs = nn.init.xavier_uniform_(weight.new_empty(len(alpha), len(weight)))
             self._store(name, inputs, outputs, torch.zeros_like(alpha, dtype=torch.bool))
-        log_c = torch.cat(alphas).log()
-        self.memory |= {"logits": clipped_logit(torch.cat(priors)), "log_c": log_c, "log_d": torch.zeros_like(log_c)}
+        priors = [(alpha / (alpha + 1)).cumprod(0) for alpha in alphas]
+        self.memory["logits"] = clipped_logit(torch.cat(priors))
+        self.memory["log_c"] = torch.cat(alphas).log()
+        self.memory["log_d"] = torch.zeros_like(self.memory["log_c"])
 
     def _store(self, name: str, inputs: Tensor, outputs: Tensor, used: Tensor) -> None:
-        self.shared |= {f"{name}:used": used, f"{name}:inputs": inputs[used], f"{name}:outputs": outputs[used]}
-        self.memory |= {f"{name}:inputs": inputs[~used], f"{name}:outputs": outputs[~used]}
+        self.shared[f"{name}:used"] = used
+        for key, factors in ((f"{name}:inputs", inputs), (f"{name}:outputs", outputs)):
+            self.shared[key] = factors[used]
+            self.memory[key] = factors[~used]
 
     def _dictionary(self, name: str) -> Dictionary:
         used = self.shared[f"{name}:used"]
         rows = (~used).argsort(stable=True).argsort()  # where each factor is among the used and then the spare ones
-        inputs, outputs = (
-            torch.cat([self.shared[key], self.memory[key]])[rows] for key in (f"{name}:inputs", f"{name}:outputs")
-        )
-        return Dictionary(inputs, outputs, used)
+
+        def in_order(key: str) -> Tensor:
+            return torch.cat([self.shared[key], self.memory[key]])[rows]
+
+        return Dictionary(in_order(f"{name}:inputs"), in_order(f"{name}:outputs"), used)
 
     def _fit(self, task: Task, setup: TaskSetup, layers: list[Dictionary]) -> None:
         """Train with sampled gates and then with thresholded ones, which the layers are left with."""
-        settings, recipe, sizes = self.settings, self.trainer.recipe, [len(layer.used) for layer in layers]
+        settings = self.settings
+        recipe = self.trainer.recipe
+        sizes = [len(layer.used) for layer in layers]
         posterior = {key: self.memory[key].clone().requires_grad_() for key in ("logits", "log_c", "log_d")}
         logits, log_c, log_d = posterior.values()
         strengths = (_STRENGTH_DEVIATION * torch.randn_like(logits)).requires_grad_()
@@ -124,15 +138,12 @@ class IBPWF(Method):
             for layer, scales in zip(layers, (strengths * gates).split(sizes), strict=True):
                 layer.scales = scales
 
-        def data_loss(gates: Tensor, inputs: Tensor, labels: Tensor) -> Tensor:
-            gate(gates)
-            return setup.loss(inputs, labels)
-
         def free_energy(inputs: Tensor, labels: Tensor) -> Tensor:
             temperature = cooling.clamp(min=settings.last_temperature)
             cooling.mul_(_COOLING)
             y = (logits + uniform_like(logits).logit()) / temperature
-            loss = data_loss(y.sigmoid(), inputs, labels)
+            gate(y.sigmoid())
+            loss = setup.loss(inputs, labels)
             divergence = gate_divergence(y, logits.sigmoid(), draw_prior(log_c, log_d, sizes), temperature)
             divergence += stick_divergence(log_c, log_d, self.memory["log_c"], self.memory["log_d"])
             if recipe.weight_decay:
@@ -147,6 +158,10 @@ class IBPWF(Method):
             on = [each >= each.max().clamp(max=settings.threshold) for each in pi.detach().split(sizes)]
             return pi * torch.cat(on)
 
+        def thresholded_loss(inputs: Tensor, labels: Tensor) -> Tensor:
+            gate(hard_gates())
+            return setup.loss(inputs, labels)
+
         def protect() -> None:
             for layer in layers:
                 layer.protect()
@@ -157,11 +172,10 @@ class IBPWF(Method):
             Group([*factors, log_c, log_d]),
             Group([logits, strengths], lr_scale=settings.gate_lr_scale),
         ]
-        sampled, fixed = (
-            replace(recipe, epochs=recipe.epochs * s) for s in (1 - settings.finetune_share, settings.finetune_share)
-        )
+        sampled = replace(recipe, epochs=recipe.epochs * (1 - settings.finetune_share))
+        thresholded = replace(recipe, epochs=recipe.epochs * settings.finetune_share)
         self.trainer.fit(task, "sampled", groups, free_energy, sampled, protect)
-        self.trainer.fit(task, "thresholded", groups, lambda *batch: data_loss(hard_gates(), *batch), fixed, protect)
+        self.trainer.fit(task, "thresholded", groups, thresholded_loss, thresholded, protect)
         self.memory |= snapshot(posterior)
         gate(hard_gates())
         # The running statistics still remember the sampled gates, and their own start at 1, far above these variances.
@@ -170,11 +184,15 @@ class IBPWF(Method):
     def assemble(self, own: Tensors) -> nn.Module:
         def weight(name: str, _: torch.Size) -> Tensor:
             rows = own[f"{name}:on"][self.shared[f"{name}:used"]]
-            return self.shared[f"{name}:outputs"][rows].T * own[f"{name}:scales"] @ self.shared[f"{name}:inputs"][rows]
+            inputs = self.shared[f"{name}:inputs"][rows]
+            outputs = self.shared[f"{name}:outputs"][rows]
+            return (outputs.T * own[f"{name}:scales"]) @ inputs
 
         return with_weights(self.trainer, self.shared | own, weight)
 
     def ranks(self, own: Tensors) -> dict[str, tuple[int, int]]:
-        names = [key.removesuffix(":scales") for key in own if key.endswith(":scales")]
-        full = {name: min(self.shared[f"{name}:{side}"].shape[1] for side in ("inputs", "outputs")) for name in names}
-        return {name: (min(len(own[f"{name}:scales"]), full[name]), full[name]) for name in names}
+        ranks = {}
+        for name, scales in with_role(own, "scales").items():
+            full = min(self.shared[f"{name}:inputs"].shape[1], self.shared[f"{name}:outputs"].shape[1])
+            ranks[name] = (min(len(scales), full), full)
+        return ranks

@@ -28,8 +28,10 @@ class L2(Method):
 
     def learn(self, task: Task) -> None:
         if self.tasks:
-            network, (anchors, importance) = self.trainer.new_network(task, self.shared), self.anchors()
-            penalty = pull(dict(network.body.named_parameters("body")), anchors, self.settings.strength, importance)
+            network = self.trainer.new_network(task, self.shared)
+            body = dict(network.body.named_parameters("body"))
+            anchors, importance = self.anchors()
+            penalty = pull(body, anchors, self.settings.strength, importance)
             loss = self.trainer.cross_entropy(network)
             self.trainer.fit(task, "whole", [Group(network.parameters())], loss, before_update=penalty)
             self.shared, self.tasks[task.name] = split_head(snapshot(network.tensors()))

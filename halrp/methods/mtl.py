@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate
 
 import torch
 from torch import Tensor
@@ -25,29 +24,36 @@ class Union(Examples):
 
     def batch(self, rows: Tensor, augment: Augmentation = NONE) -> tuple[Tensor, Tensor]:
         # Each source gives a whole batch, since sorting the rows by source would need their counts on the host.
-        inputs, start = None, 0
+        inputs = None
+        start = 0
         for source in self.sources:
             found, _ = source.batch((rows - start).clamp(0, len(source) - 1), augment)
             reached = (rows >= start).view(-1, *[1] * (found.dim() - 1))
-            inputs, start = found if inputs is None else torch.where(reached, found, inputs), start + len(source)
+            inputs = found if inputs is None else torch.where(reached, found, inputs)
+            start += len(source)
         assert inputs is not None
         return inputs, self.labels.index_select(0, rows)
 
 
 def union(tasks: Sequence[Task], device: torch.device) -> Union:
     alike: dict[object, list[Examples]] = defaultdict(list)
-    for task, offset in zip(tasks, accumulate((task.n_classes for task in tasks), initial=0), strict=False):
+    first_label = 0
+    for task in tasks:
         train = task.train.to(device)
         kind = (train.transform, train.inputs.shape[1:], train.inputs.dtype) if type(train) is Examples else task.name
-        alike[kind].append(replace(train, labels=train.labels + offset))
-    sources = tuple(map(_joined, alike.values()))
-    return Union(sources[0].inputs, torch.cat([source.labels for source in sources]), sources=sources)
+        alike[kind].append(replace(train, labels=train.labels + first_label))
+        first_label += task.n_classes
+    sources = tuple(_joined(sets) for sets in alike.values())
+    labels = torch.cat([source.labels for source in sources])
+    return Union(sources[0].inputs, labels, sources=sources)
 
 
 def _joined(sets: list[Examples]) -> Examples:
     if len(sets) == 1:
         return sets[0]
-    return Examples(torch.cat([s.inputs for s in sets]), torch.cat([s.labels for s in sets]), sets[0].transform)
+    inputs = torch.cat([examples.inputs for examples in sets])
+    labels = torch.cat([examples.labels for examples in sets])
+    return Examples(inputs, labels, sets[0].transform)
 
 
 def own_head_loss(network: Network, widths: list[int], smoothing: float, device: torch.device) -> Loss:
@@ -59,7 +65,8 @@ def own_head_loss(network: Network, widths: list[int], smoothing: float, device:
         log_p = network(inputs).float().masked_fill(foreign, -torch.inf).log_softmax(1)
         target = log_p.gather(1, labels[:, None])[:, 0]
         if smoothing:
-            target = target.lerp(log_p.masked_fill(foreign, 0.0).sum(1) / (~foreign).sum(1), smoothing)
+            uniform = log_p.masked_fill(foreign, 0.0).sum(1) / (~foreign).sum(1)
+            target = target.lerp(uniform, smoothing)
         return -target.mean()
 
     return loss
@@ -81,11 +88,13 @@ class MTL(Method):
         self.tasks[task.name] = {key: self.memory.pop(f"{task.name}/{key}") for key in ("head.weight", "head.bias")}
 
     def _train(self, tasks: list[Task]) -> None:
-        trainer, widths = self.trainer, [task.n_classes for task in tasks]
+        trainer = self.trainer
+        widths = [task.n_classes for task in tasks]
         everything = replace(tasks[0], n_classes=sum(widths), train=union(tasks, trainer.device), val=None)
         network = trainer.new_network(everything)
         loss = own_head_loss(network, widths, trainer.recipe.label_smoothing, trainer.device)
         trainer.fit(everything, "whole", decayed(network, trainer.recipe.weight_decay), loss)
         self.shared, heads = split_head(snapshot(network.tensors()))
         for key, tensor in heads.items():
-            self.memory |= {f"{task.name}/{key}": rows for task, rows in zip(tasks, tensor.split(widths), strict=True)}
+            for task, rows in zip(tasks, tensor.split(widths), strict=True):
+                self.memory[f"{task.name}/{key}"] = rows

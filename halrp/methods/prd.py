@@ -38,25 +38,35 @@ class PRDSettings(Settings):
 
 
 def contrastive_loss(embeddings: Tensor, labels: Tensor, temperature: float) -> Tensor:
-    z, itself = F.normalize(embeddings.float()), torch.eye(len(labels), dtype=torch.bool, device=labels.device)
+    z = F.normalize(embeddings.float())
+    itself = torch.eye(len(labels), dtype=torch.bool, device=labels.device)
     log_p = (z @ z.T / temperature).float().masked_fill(itself, _NEVER).log_softmax(1)
     positive = (labels[:, None] == labels) & ~itself
-    return -temperature / _BASE_TEMPERATURE * ((log_p * positive).sum(1) / positive.sum(1)).mean()
+    mean_log_p = (log_p * positive).sum(1) / positive.sum(1)
+    return -temperature / _BASE_TEMPERATURE * mean_log_p.mean()
 
 
 def prototype_loss(features: Tensor, prototypes: Tensor, labels: Tensor) -> Tensor:
-    return 1 - (F.normalize(features.detach().float()) * F.normalize(prototypes).index_select(0, labels)).sum(1).mean()
+    directions = F.normalize(features.detach().float())
+    targets = F.normalize(prototypes).index_select(0, labels)
+    return 1 - (directions * targets).sum(1).mean()
 
 
 class Distillation:
-    """The sum over old tasks of KL(teacher ‖ student) among each one's classes. `prototypes` are the student's."""
+    """The sum over old tasks of KL(teacher ‖ student) among each one's classes. `prototypes` are the student's.
+
+    `teacher` is a network in training mode that is not used elsewhere, since its running statistics move.
+    """
 
     def __init__(self, teacher: Network, old: list[Tensor], temperature: float) -> None:
-        self.teacher, self.temperature = teacher, temperature
-        for module in teacher.modules():  # no dropout, but the batch's statistics, as in the student
-            module.training = isinstance(module, nn.modules.batchnorm._BatchNorm)
+        self.teacher = teacher
+        self.temperature = temperature
+        for module in teacher.modules():  # no dropout, but the batch's statistics wherever the student uses them
+            if not isinstance(module, nn.modules.batchnorm._BatchNorm):
+                module.training = False
         self.taught = nn.utils.rnn.pad_sequence(old, batch_first=True)
-        self.prototypes, self.padding = self.taught.clone().requires_grad_(), ~self.taught.any(2)
+        self.prototypes = self.taught.clone().requires_grad_()
+        self.padding = ~self.taught.any(2)
 
     def _relations(self, features: Tensor, prototypes: Tensor) -> Tensor:
         logits = torch.einsum("nd,tcd->ntc", features, F.normalize(prototypes, dim=2)).float() / self.temperature
@@ -89,43 +99,61 @@ class PRD(Method):
     settings: PRDSettings
 
     def learn(self, task: Task) -> None:
-        trainer, settings, recipe = self.trainer, self.settings, self.trainer.recipe
-        network, projector = trainer.new_network(task, self.shared or None), self._projector()
-        new, old, distillation = network.tensors()["head.weight"], list(self.tasks.values()), None
-        if old:
-            teacher, taught = trainer.network(self.shared | old[-1]), [own["head.weight"] for own in old]
-            distillation = Distillation(teacher, taught, settings.distillation_temperature)
+        trainer = self.trainer
+        settings = self.settings
+        recipe = trainer.recipe
+        network = trainer.new_network(task, self.shared or None)
+        projector = self._projector()
+        new_prototypes = network.tensors()["head.weight"]
+        distillation = self._distillation(task) if self.tasks else None
 
         dropout = any(isinstance(module, nn.modules.dropout._DropoutNd) for module in network.modules())
+        views_differ = bool(augmentation_of(recipe)) or settings.colour_jitter or dropout
         # Views that cannot differ go through the encoder once, which halves the step and leaves the loss the same.
-        copies = 1 if augmentation_of(recipe) or settings.colour_jitter or dropout else 2
+        copies = 1 if views_differ else 2
 
         def loss(inputs: Tensor, labels: Tensor) -> Tensor:
             features = network.features(inputs)
-            value = contrastive_loss(projector(features).repeat(copies, 1), labels.repeat(copies), settings.temperature)
-            value = value + settings.prototype_weight * prototype_loss(features, new, labels)
-            return value + settings.distillation_weight * distillation(inputs, features) if distillation else value
+            embeddings = projector(features).repeat(copies, 1)
+            value = contrastive_loss(embeddings, labels.repeat(copies), settings.temperature)
+            value = value + settings.prototype_weight * prototype_loss(features, new_prototypes, labels)
+            if distillation:
+                value = value + settings.distillation_weight * distillation(inputs, features)
+            return value
 
-        prototypes = [new, distillation.prototypes] if distillation else [new]
-        groups = [Group([*network.body.parameters(), *projector.parameters()], recipe.weight_decay), Group(prototypes)]
+        prototypes = [new_prototypes, distillation.prototypes] if distillation else [new_prototypes]
+        encoder = [*network.body.parameters(), *projector.parameters()]
+        groups = [Group(encoder, recipe.weight_decay), Group(prototypes)]
         plain_sgd = without_momentum(prototypes, recipe.momentum) if recipe.optimizer == "sgd" else None
-        views = replace(task, train=TwoViews.of(task.train, settings.colour_jitter)) if copies == 1 else task
+        views = replace(task, train=TwoViews.of(task.train, settings.colour_jitter)) if views_differ else task
         trainer.fit(views, "contrast", groups, loss, before_update=plain_sgd)
 
-        for own, moved in zip(old, distillation.prototypes.detach() if distillation else (), strict=True):
-            own["head.weight"] = moved[: len(own["head.weight"])]
-        self.shared, self.memory = split_head(snapshot(network.tensors()))[0], snapshot(projector.state_dict())
-        self.tasks[task.name] = {"head.weight": new.detach()}
+        if distillation:
+            for own, padded in zip(self.tasks.values(), distillation.prototypes.detach(), strict=True):
+                own["head.weight"] = padded[: len(own["head.weight"])]
+        self.shared, _ = split_head(snapshot(network.tensors()))
+        self.memory = snapshot(projector.state_dict())
+        self.tasks[task.name] = {"head.weight": new_prototypes.detach()}
         if settings.statistics == "per_task":
             self.tasks[task.name] |= statistics(trainer, self.shared)
 
+    def _distillation(self, task: Task) -> Distillation:
+        teacher = self.trainer.new_network(task, self.shared)
+        prototypes = [own["head.weight"] for own in self.tasks.values()]
+        return Distillation(teacher, prototypes, self.settings.distillation_temperature)
+
     def _projector(self) -> nn.Module:
-        width, size = self.settings.projector_width, self.settings.embedding_size
-        hidden = [nn.Linear(self.trainer.n_features, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU()]
-        projector = nn.Sequential(*hidden, nn.Linear(width, size)).to(self.trainer.device)
+        width = self.settings.projector_width
+        projector = nn.Sequential(
+            nn.Linear(self.trainer.n_features, width),
+            nn.ReLU(),
+            nn.Linear(width, width),
+            nn.ReLU(),
+            nn.Linear(width, self.settings.embedding_size),
+        )
         if self.memory:
             projector.load_state_dict(self.memory)
-        return projector
+        return projector.to(self.trainer.device)
 
     def assemble(self, own: Tensors) -> nn.Module:
         """With unit prototypes for a head, the largest logit is the largest cosine."""

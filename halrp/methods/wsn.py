@@ -25,14 +25,19 @@ class WSNSettings(Settings):
 
 def winners(scores: Tensor, density: float) -> Tensor:
     """1 at exactly the `density` share of the entries that are largest in magnitude, and 0 elsewhere."""
-    size, count = scores.detach().abs().flatten(), max(1, round(density * scores.numel()))
-    if not size.is_cpu:
-        return torch.zeros_like(size).scatter_(0, size.topk(count, sorted=False).indices, 1.0).view_as(scores)
-    values, losers = size.numpy(), len(size) - count
+    magnitudes = scores.detach().abs().flatten()
+    count = max(1, round(density * len(magnitudes)))
+    if not magnitudes.is_cpu:
+        chosen = magnitudes.topk(count, sorted=False).indices
+        return torch.zeros_like(magnitudes).scatter_(0, chosen, 1.0).view_as(scores)
+    values = magnitudes.numpy()
+    losers = len(values) - count
     ordered = np.partition(values, losers)  # vectorised, unlike torch's selection on the CPU
-    if surplus := np.count_nonzero(ordered[:losers] == ordered[losers]):
-        values[np.flatnonzero(values == ordered[losers])[:surplus]] = -1
-    return size.ge_(float(ordered[losers])).view_as(scores)
+    threshold = ordered[losers]
+    tied_losers = np.count_nonzero(ordered[:losers] == threshold)
+    if tied_losers:
+        values[np.flatnonzero(values == threshold)[:tied_losers]] = -1  # in `magnitudes` too
+    return magnitudes.ge_(float(threshold)).view_as(scores)
 
 
 class _Select(torch.autograd.Function):
@@ -47,13 +52,18 @@ class _Select(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         weight, scores, free, mask = ctx.saved_tensors
-        return mask.mul_(free).mul_(grad), scores.sign().mul_(weight).mul_(grad), None, None
+        grad_weight = mask.mul_(free).mul_(grad)
+        grad_scores = scores.sign().mul_(weight).mul_(grad)
+        return grad_weight, grad_scores, None, None
 
 
 class Subnetwork(WeightForm):
     def __init__(self, scores: Tensor, used: Tensor, density: float) -> None:
         super().__init__()
-        self.scores, self.used, self.free, self.density = nn.Parameter(scores), used, (~used).float(), density
+        self.scores = nn.Parameter(scores)
+        self.used = used
+        self.free = (~used).float()
+        self.density = density
 
     def forward(self, weight: Tensor) -> Tensor:
         return _Select.apply(weight, self.scores, self.free, self.density)
@@ -72,28 +82,35 @@ class WSN(Method):
         substitute(setup.network, forms)
         groups = [setup.others(), Group(setup.weights.values()), Group([form.scores for form in forms.values()])]
         self.trainer.fit(task, "subnetwork", groups, setup.loss)
-        self.shared, self.tasks[task.name] = snapshot(setup.common), snapshot(setup.task_specific)
+        self.shared = snapshot(setup.common)
+        self.tasks[task.name] = snapshot(setup.task_specific)
         for name, form in forms.items():
-            weight, mask = setup.weights[name].detach(), winners(form.scores, form.density).bool()
+            weight = setup.weights[name].detach()
+            mask = winners(form.scores, form.density).bool()
             used = form.used | mask
             self.tasks[task.name][f"{name}:mask"] = pack_mask(mask)
             self.shared |= pack_sparse(name, weight, used)
-            self.memory |= {f"{name}:unused": weight.masked_select(~used), f"{name}:scores": form.scores.detach()}
+            self.memory[f"{name}:unused"] = weight.masked_select(~used)
+            self.memory[f"{name}:scores"] = form.scores.detach()
 
     def _resume(self, name: str, weight: Tensor) -> Subnetwork:
         """Put the stored values into `weight`, and return its form."""
         if self.tasks:
-            used, scores = unpack_mask(self.shared[f"{name}:where"], weight.shape), self.memory[f"{name}:scores"]
+            used = unpack_mask(self.shared[f"{name}:where"], weight.shape)
+            scores = self.memory[f"{name}:scores"]
             weight.masked_scatter_(used, self.shared[f"{name}:values"])
             weight.masked_scatter_(~used, self.memory[f"{name}:unused"])
         else:
-            used, scores = torch.zeros_like(weight, dtype=torch.bool), weight  # a pretrained layer keeps its largest
-            if not self.trainer.pretrained:
+            used = torch.zeros_like(weight, dtype=torch.bool)
+            if self.trainer.pretrained:
+                scores = weight  # so the layer starts with its largest weights
+            else:
                 scores = nn.init.kaiming_uniform_(torch.empty_like(weight), a=math.sqrt(5))
         return Subnetwork(scores.clone(), used, self.settings.density)
 
     def assemble(self, own: Tensors) -> nn.Module:
         def weight(name: str, shape: torch.Size) -> Tensor:
-            return torch.where(unpack_mask(own[f"{name}:mask"], shape), unpack_sparse(name, self.shared, shape), 0.0)
+            mask = unpack_mask(own[f"{name}:mask"], shape)
+            return torch.where(mask, unpack_sparse(name, self.shared, shape), 0.0)
 
         return with_weights(self.trainer, self.shared | own, weight)

@@ -40,7 +40,7 @@ def test_the_prototype_loss_trains_prototypes_and_not_features():
 def test_distillation_starts_at_zero_sums_over_tasks_and_leaves_the_teacher_alone():
     method, tasks = start("prd")
     student, (inputs, _) = method.trainer.new_network(tasks[0]), next(tasks[0].train.batches(8))
-    teacher, old = method.trainer.network(student.tensors()), [torch.randn(3, 16), torch.randn(2, 16)]
+    teacher, old = method.trainer.new_network(tasks[0], student.tensors()), [torch.randn(3, 16), torch.randn(2, 16)]
     weights, distillation = snapshot(dict(teacher.named_parameters())), Distillation(teacher, old, 2.0)
     taught = student.features(inputs).detach()
     assert distillation(inputs, taught).abs() < 1e-6
