@@ -6,14 +6,14 @@ from typing import Literal
 from torch import Tensor, nn
 
 from halrp.data.examples import Task
-from halrp.lowrank.perturbation import attach, factors_of, merge, ranks_of
+from halrp.lowrank.perturbation import merge, ranks_of
+from halrp.lowrank.phases import Phases, check_warm_up
 from halrp.lowrank.pruning import prune
 from halrp.lowrank.ranks import select_ranks
-from halrp.lowrank.warm_up import check_warm_up, decompose, warm_up
 from halrp.method import Method
-from halrp.network import Tensors, snapshot, split_role
+from halrp.network import Tensors, split_role
 from halrp.settings import Recipe, Settings, bounded
-from halrp.training.trainer import Group, Trainer
+from halrp.training.trainer import Trainer
 
 
 @dataclass(frozen=True)
@@ -88,26 +88,12 @@ class HALRP(Method):
 
 def perturb(trainer: Trainer, task: Task, base: Tensors, settings: HALRPSettings) -> Tensors:
     """Learn a later task's own tensors: warm up, decompose, fine-tune."""
-    recipe, network = trainer.recipe, trainer.new_network(task, base)
-    warm_up(trainer, task, network, settings.warmup_epochs)
-
-    examples, whole_kernel = task.val or task.train, settings.residual == "kernel"
-    layers, hessian = decompose(network, base, examples, recipe.batch_size, settings.importance_examples, whole_kernel)
+    phases = Phases(trainer, task, base, settings.warmup_epochs)
+    examples = task.val or task.train
+    layers, hessian = phases.warm_up(examples, settings.importance_examples, settings.residual == "kernel")
     if settings.importance == "mean":
         hessian = {name: value / base[name].numel() for name, value in hessian.items()}
     importance = {name: hessian[name] * layer.energy for name, layer in layers.items()}
     ranks = select_ranks(importance, settings.alpha, settings.max_rank)
     perturbations = {name: layer.truncate(ranks[name]) for name, layer in layers.items()}
-    task_specific = network.task_specific()
-    network.load({name: base[name] for name in layers})
-    attach(network, perturbations)
-
-    factors = factors_of(perturbations)
-    groups = [
-        Group(task_specific.values()),
-        Group([value for name, value in factors.items() if not _is_low_rank(name)], recipe.weight_decay),
-        Group([value for name, value in factors.items() if _is_low_rank(name)], recipe.weight_decay, settings.l1),
-    ]
-    rest = replace(recipe, epochs=recipe.epochs - settings.warmup_epochs, lr=recipe.lr * settings.lr_scale)
-    trainer.fit(task, "fine-tune", groups, trainer.cross_entropy(network), rest)
-    return snapshot(task_specific | factors)
+    return phases.fine_tune(perturbations, settings.lr_scale, settings.l1, decay_scales=True)
