@@ -24,7 +24,7 @@ from halrp.methods.halrp import HALRPSettings, perturb
 from halrp.network import split_head
 from halrp.registry import find_model
 from halrp.settings import Recipe
-from halrp.training.hardware import pick_device
+from halrp.training.hardware import pick_device, recycled_memory
 
 
 @dataclass(frozen=True)
@@ -117,8 +117,9 @@ def measure(case: Case, recipe: Recipe, device: torch.device, budget: float) -> 
         phases[phase] = elapsed / (trainer.updates - before)
 
     trainer.fit = timed_fit  # type: ignore[assignment, method-assign]
-    train_whole(trainer, task)
-    perturb(trainer, task, base, HALRPSettings(warmup_epochs=trainer.recipe.epochs / case.epochs))
+    with recycled_memory():  # as in a sweep's workers
+        train_whole(trainer, task)
+        perturb(trainer, task, base, HALRPSettings(warmup_epochs=trainer.recipe.epochs / case.epochs))
     return plain, phases["whole"], phases["fine-tune"], counter.get_total_flops()
 
 
@@ -133,7 +134,7 @@ def main() -> None:
     options = parser.parse_args()
     torch.set_num_threads(options.threads)
     device = pick_device(options.device)
-    recipe = Recipe(precision=options.precision, cuda_graphs=options.cuda_graphs)
+    recipe = Recipe(precision=options.precision, cuda_graphs=options.cuda_graphs, running_statistics="lagging")
     product, convolution = best_rates(device, getattr(torch, options.precision))
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else cpu_info().get("model name", "CPU")
     print(f"{name}, {options.threads} threads, torch {torch.__version__}, {options.precision}")

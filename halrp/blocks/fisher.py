@@ -34,11 +34,12 @@ def _linear_calls(network: Network) -> Iterator[dict[str, list[_Call]]]:
     def record(name: str, _: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
         call = _Call(inputs[0].detach().clone())
         calls[name].append(call)
-        output.register_hook(call.keep_gradient)
+        if output.requires_grad:
+            output.register_hook(call.keep_gradient)
 
     with ExitStack() as hooks:
-        for name, module, _ in network.layers():
-            if type(module) is nn.Linear and module.bias is not None and module.bias.requires_grad:
+        for name, module, slot in network.layers():
+            if type(module) is nn.Linear and slot == "weight" and module.bias is not None and module.bias.requires_grad:
                 hooks.enter_context(module.register_forward_hook(partial(record, name)))
         yield calls
 
@@ -46,7 +47,7 @@ def _linear_calls(network: Network) -> Iterator[dict[str, list[_Call]]]:
 def _outer_products(network: Network, example: Tensor, parameters: list[Tensor]) -> list[str]:
     """The weights whose gradient for one example is the outer product of two vectors."""
     with _linear_calls(network) as calls:
-        torch.autograd.grad(network(example).sum(), parameters, allow_unused=True)
+        network.gradients(network(example).sum(), parameters)
     names = []
     for name, (call, *later_calls) in calls.items():
         takes_one_vector = call.input[..., 0].numel() == 1
@@ -81,7 +82,7 @@ def diagonal_fisher(network: Network, inputs: Tensor) -> Tensors:
             logits = network(batch)
             labels = torch.multinomial(logits.detach().softmax(1), 1)[:, 0]
             for loss in F.cross_entropy(logits, labels, reduction="none"):
-                gradients = torch.autograd.grad(loss, direct, retain_graph=True, materialize_grads=True)
+                gradients = list(network.gradients(loss, direct, retain_graph=True))
                 torch._foreach_addcmul_(direct_totals, gradients, gradients)
             for name in calls.keys() - outer:
                 calls[name].clear()

@@ -6,11 +6,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from halrp.data.colours import recoloured
 from halrp.settings import Recipe
 
 _STRETCH = 0.5  # of the logarithm of each side, per unit of warp
 _TURN = 0.6  # in radians, per unit of warp
-_BRIGHTNESS = 0.8  # per unit of colour
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Augmentation:
             images = scaled(images)
         if self.warp:
             images = _warped(images, self.flip, self.shift, self.warp)
-        return _recoloured(images, self.colour) if self.colour else images
+        return recoloured(images, self.colour) if self.colour else images
 
 
 NONE = Augmentation()
@@ -81,12 +81,3 @@ def _warped(images: Tensor, flip: bool, shift: int, warp: float) -> Tensor:
     y_row = (across * sin * aspect, along * cos, down * (2 * shift / height))
     grid = F.affine_grid(torch.stack([*x_row, *y_row], 1).view(count, 2, 3), list(images.shape), align_corners=False)
     return F.grid_sample(images, grid, "nearest", "reflection", align_corners=False)
-
-
-def _recoloured(images: Tensor, colour: float) -> Tensor:
-    """Scale each image's saturation, contrast and brightness."""
-    saturation, contrast, brightness = colour * (2 * torch.rand(3, len(images), 1, 1, 1, device=images.device) - 1)
-    grey = images.mean(1, keepdim=True)
-    level = grey.mean((2, 3), keepdim=True)
-    common = torch.addcmul(level * (_BRIGHTNESS * brightness - contrast), grey, -saturation * (1 + contrast))
-    return torch.addcmul(common, images, (1 + saturation) * (1 + contrast))

@@ -34,4 +34,4 @@ class BE(BN):
         return True
 
     def assemble(self, own: Tensors) -> nn.Module:
-        return self.trainer.network(merge(self.shared, own))
+        return self.trainer.network(merge(self.shared, own), shared=True)

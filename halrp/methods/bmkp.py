@@ -85,13 +85,13 @@ class BMKP(Method):
     def learn(self, task: Task) -> None:
         trainer = self.trainer
         working = self._work(task) if self.tasks else trainer.reuse(train_whole, task)
-        network = trainer.network(working)
+        network = trainer.network(working, shared=True)
         outputs = activity(network, sample_inputs(trainer, task, self.settings.samples), output_rows)
         setup = TaskSetup(trainer, task, working)
         forms = {}
-        for name, module, _ in network.layers():
+        for name, module, slot in network.layers():
             # Where the outputs cannot be seen, or are not W·x of one x, the weight's own columns stand for them.
-            seen = name in outputs and getattr(module, "groups", 1) == 1
+            seen = name in outputs and slot == "weight" and getattr(module, "groups", 1) == 1
             rows = outputs[name] if seen else working[name].flatten(1).T
             basis = extend(self.shared.get(f"{name}:basis"), rows, self.settings.threshold)
             forms[name] = Spanned(basis, working[name])

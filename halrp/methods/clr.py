@@ -50,7 +50,7 @@ class CLR(Method):
         names = self.trainer.headless().tensors().keys() | split_head(own)[1].keys()
         filters = {name: tensor for name, tensor in own.items() if name not in names}
         others = {name: tensor for name, tensor in own.items() if name in names}
-        network = self.trainer.network(self.shared | others)
+        network = self.trainer.network(self.shared | others, shared=True)
         add_filters(network)
         network.load(filters)
         return network

@@ -32,7 +32,7 @@ class EWC(L2):
     def learn(self, task: Task) -> None:
         super().learn(task)
         inputs = sample_inputs(self.trainer, task, self.settings.samples)
-        network = self.trainer.network(self.shared | self.tasks[task.name])
+        network = self.trainer.network(self.shared | self.tasks[task.name], shared=True)
         self.consolidate(diagonal_fisher(network, inputs))
 
     def consolidate(self, fisher: Tensors) -> None:

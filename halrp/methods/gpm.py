@@ -83,7 +83,7 @@ class GPM(Method):
         else:
             self.shared = self.first_body(task)
         self.tasks[task.name] |= statistics(self.trainer, self.shared)
-        network = self.trainer.network(self.shared | self.tasks[task.name])
+        network = self.trainer.network(self.shared | self.tasks[task.name], shared=True)
         inputs = sample_inputs(self.trainer, task, settings.samples)
         for name, rows in activity(network, inputs, input_rows).items():
             self.memory[name] = extend(self.memory.get(name), rows, threshold)

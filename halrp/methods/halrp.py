@@ -12,13 +12,13 @@ from halrp.lowrank.pruning import prune
 from halrp.lowrank.ranks import select_ranks
 from halrp.method import Method
 from halrp.network import Tensors, split_role
-from halrp.settings import Recipe, Settings, bounded
+from halrp.settings import Recipe, Settings, bounded, phase_epochs
 from halrp.training.trainer import Trainer
 
 
 @dataclass(frozen=True)
 class HALRPSettings(Settings):
-    warmup_epochs: float = bounded(1.0, gt=0)
+    warmup_epochs: float = phase_epochs(1.0)
     residual: Literal["mean", "kernel"] = "mean"  # of a convolution: its mean over kernel positions, or all of it
     alpha: float = bounded(0.9, gt=0, le=1)  # share of the total importance to keep
     max_rank: int = bounded(100, ge=1)
@@ -77,7 +77,7 @@ class HALRP(Method):
                 own.update(prune(factors, quantile, floor))
 
     def assemble(self, own: Tensors) -> nn.Module:
-        return self.trainer.network(merge(self.shared, own))
+        return self.trainer.network(merge(self.shared, own), shared=True)
 
     def ranks(self, own: Tensors) -> dict[str, tuple[int, int]]:
         return ranks_of(own)

@@ -20,6 +20,7 @@ from halrp.errors import InputError
 from halrp.method import Method
 from halrp.network import Tensors, snapshot, with_role
 from halrp.settings import Settings, bounded
+from halrp.training.statistics import measure_statistics
 from halrp.training.trainer import Group
 
 _STRENGTH_DEVIATION = 0.1  # of the strengths' prior
@@ -177,9 +178,11 @@ class IBPWF(Method):
         self.trainer.fit(task, "sampled", groups, free_energy, sampled, protect)
         self.trainer.fit(task, "thresholded", groups, thresholded_loss, thresholded, protect)
         self.memory |= snapshot(posterior)
-        gate(hard_gates())
-        # The running statistics still remember the sampled gates, and their own start at 1, far above these variances.
-        update_bn([sample_inputs(self.trainer, task, _STATISTICS_SAMPLES)], setup.network)
+        gate(hard_gates().detach())
+        if recipe.running_statistics == "measured":
+            measure_statistics(setup.network, task.train)  # `fit` measured them with the gates of its last step
+        else:  # even these must not remember the sampled gates, or their own start at 1, far above the variances
+            update_bn([sample_inputs(self.trainer, task, _STATISTICS_SAMPLES)], setup.network)
 
     def assemble(self, own: Tensors) -> nn.Module:
         def weight(name: str, _: torch.Size) -> Tensor:

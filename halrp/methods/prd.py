@@ -157,4 +157,5 @@ class PRD(Method):
 
     def assemble(self, own: Tensors) -> nn.Module:
         """With unit prototypes for a head, the largest logit is the largest cosine."""
-        return self.trainer.network(self.shared | own | {"head.weight": F.normalize(own["head.weight"])})
+        head = {"head.weight": F.normalize(own["head.weight"])}
+        return self.trainer.network(self.shared | own | head, shared=True)

@@ -56,7 +56,8 @@ def test_loss_curves_are_those_behind_the_published_results(name):
         "apd": {"consolidate_every": 2, "clusters": 1},
         "bmkp": {"optimizer": "sgd", "lr": 0.01},  # under Adam, rounding alone moved this curve by 4%
     }
-    short = {"epochs": 3, "schedule": "exponential", "lr": 0.002} | special.get(name, {})
+    short = {"epochs": 3, "schedule": "exponential", "lr": 0.002, "running_statistics": "lagging"}
+    short |= special.get(name, {})
     losses, stored = run(name, steps=3, **short)[0].trainer.losses, json.loads(CURVES.read_text())
     if os.environ.get("HALRP_UPDATE_CURVES"):
         stored[name] = [float(f"{loss:.4g}") for loss in losses]
@@ -257,13 +258,18 @@ def test_each_fault_fails_its_check_and_no_other(kind, moves, check, message):
         getattr(checked, other)()
 
 
-def test_the_method_in_the_docs_keeps_the_contract(tmp_path, monkeypatch):
+def test_the_methods_in_the_docs_keep_the_contract(tmp_path, monkeypatch):
     page = (Path(__file__).parents[3] / "docs" / "methods.md").read_text()
-    source, usage = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    (tmp_path / "lwf.py").write_text(source)
+    lwf, means, usage = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    (tmp_path / "lwf.py").write_text(lwf)
+    (tmp_path / "means.py").write_text(means)
     monkeypatch.syspath_prepend(tmp_path)
     exec(usage, {})
-    assert len(source.splitlines()) <= 40
+    assert len(lwf.splitlines()) <= 40
     checked = Contract("lwf:LwF", "mlp")
     checked.check()
     assert checked.method.trainer.updates == 3 * 8 * 3
+
+    checked = Contract("means:Means", "mlp")
+    checked.check()
+    assert [name for name, _ in checked.method.trainer.scalars] == ["distance_to_mean"] * 2

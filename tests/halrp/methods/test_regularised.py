@@ -9,7 +9,7 @@ from torch.testing import assert_close
 from halrp.blocks.anchoring import pull
 from halrp.blocks.fisher import diagonal_fisher
 from halrp.contract import narrow_body
-from halrp.network import Network, snapshot
+from halrp.network import Network, Traits, snapshot
 from tests.halrp.methods.running import accuracy, assert_identical, run, start
 
 
@@ -56,7 +56,7 @@ def test_per_task_statistics_are_those_at_the_end_of_the_task():
 
 
 def test_the_fisher_of_a_linear_softmax_model():
-    network = Network(nn.Linear(4, 3), nn.Identity(), torch.contiguous_format).eval()
+    network = Network(nn.Linear(4, 3), nn.Identity(), Traits()).eval()
     inputs = 2 * torch.randn(5, 4)
     p = network(inputs).softmax(1).detach()
     found = diagonal_fisher(network, inputs.repeat(300, 1))  # the labels are drawn, so many times over
@@ -68,7 +68,7 @@ def test_the_fisher_is_the_mean_of_squared_gradients_and_moves_nothing(running_s
     body = narrow_body("lenet")
     if not running_statistics:
         body.norm3 = nn.BatchNorm1d(24, track_running_stats=False)
-    network, inputs = Network(body, nn.Linear(16, 3), torch.channels_last).eval(), torch.randn(6, 3, 12, 12)
+    network, inputs = Network(body, nn.Linear(16, 3), Traits(torch.channels_last)).eval(), torch.randn(6, 3, 12, 12)
     monkeypatch.setattr(torch, "multinomial", lambda p, _: p.argmin(1, keepdim=True))
     before = snapshot(network.tensors())
     found = diagonal_fisher(network, inputs)

@@ -8,7 +8,7 @@ from torch.testing import assert_close
 from halrp.blocks.subspaces import activity, extend, input_rows, output_rows
 from halrp.methods.bmkp import Spanned, completed, redundancy
 from halrp.methods.gpm import Projected
-from halrp.network import Network
+from halrp.network import Network, Traits
 from tests.halrp.methods.running import assert_identical, run
 
 
@@ -53,7 +53,7 @@ def test_patches_times_the_weight_are_the_convolutions_outputs(options):
     patches, outputs = (torch.cat(list(rows(conv, x, y))) for rows in (input_rows, output_rows))
     assert_close(patches @ conv.weight.flatten(1).T, outputs)
     assert_close(outputs + conv.bias, y.permute(0, 2, 3, 1).reshape(-1, 5))
-    (condensed,) = activity(Network(conv, nn.Identity(), torch.channels_last), x, input_rows).values()
+    (condensed,) = activity(Network(conv, nn.Identity(), Traits(torch.channels_last)), x, input_rows).values()
     gram = patches.double().T @ patches.double()
     assert (condensed.T @ condensed - gram).norm() < 1e-6 * gram.norm()
     assert condensed.shape == (18, 18)
