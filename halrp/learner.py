@@ -1,195 +1,216 @@
 """Learn tasks one after another on any model, predict, save and load."""
 
-import copy
 import inspect
-from collections.abc import Callable, Mapping
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict
-from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any, get_type_hints
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from halrp.data.examples import Examples, Label, Task, Transform
-from halrp.data.gathering import gather, gather_labelled
-from halrp.errors import InputError, suggestion
-from halrp.inputs import Resizing, stated_inputs
-from halrp.method import EVALUATION_BATCH, Method, Size
+from halrp.errors import InputError, chance_message, choose, is_above_chance, suggestion
+from halrp.feeding import Feeding, fed_shape, inputs_for, labelled_for
+from halrp.inputs import Resizing, check_image_size, rows_per_block
+from halrp.method import Method, Size
 from halrp.network import Tensors, snapshot
-from halrp.recipes import preset, resolve
-from halrp.registry import canonical, find_method, find_model
-from halrp.settings import Recipe
-from halrp.storage import saving
+from halrp.recipes import preset, resolve, suited_to
+from halrp.registry import find_method, find_model, is_built_in, is_own, name_of
+from halrp.storage import saving, state
 from halrp.storage.atomic import write_atomically
 from halrp.storage.export import Classifier, exported
 from halrp.storage.saving import Description, TaskInfo
+from halrp.training.bodies import use_stock_layers
+from halrp.training.copying import copy_module, unwrapped
 from halrp.training.hardware import pick_device
+from halrp.training.progress import Progress
 from halrp.training.trainer import Trainer
 
 ModelSource = nn.Module | Callable[..., nn.Module] | str
 
-
-def _name(kind: str, thing: Any) -> str:
-    if isinstance(thing, str):
-        return canonical(kind, thing)
-    thing = thing if hasattr(thing, "__qualname__") else type(thing)
-    package, _, module = thing.__module__.rpartition(".")
-    return module if package == "halrp.methods" else f"{thing.__module__}:{thing.__qualname__}"
-
-
-def _check_types(method: type[Method], chosen: Mapping[str, Any]) -> None:
-    types = get_type_hints(Recipe) | get_type_hints(method.Settings)
-    for key, value in chosen.items():
-        if key == "validation":
-            raise InputError("validation: a Learner trains on all the examples that it is given, and holds none out.")
-        if types.get(key) is bool and not isinstance(value, bool):
-            raise InputError(f"{key}: {value!r} must be true or false.")
-        if types.get(key) is int and not isinstance(value, int):
-            raise InputError(f"{key}: {value!r} must be a whole number.")
-
-
-def _shapes(module: nn.Module) -> dict[str, list[int]]:
-    return {name: list(tensor.shape) for name, tensor in module.state_dict().items()}
+_CHECKED_EXAMPLES = 256  # at most, to see that a task was learned at all
+_CHECKED_AT_ONCE = 16
 
 
 class Learner:
     """A model that learns named classification tasks, each with a head of its own.
 
     `model` maps a batch to features: an `nn.Module`, which is copied, a callable that builds one, or a name as in
-    `params.yaml`. With `pretrained`, its weights are the base; else the first task trains the base. `settings`
-    replace the values of the recipe and of the method, as in `epochs=5, alpha=0.8`.
+    `params.yaml`. With `pretrained`, its weights are the base. `image_size` is the side at which it gets images.
+    `settings` replace the values of the recipe and of the method, as in `epochs=5, task_increment=0.01`.
     """
 
     def __init__(
         self,
         model: ModelSource,
-        method: str | type[Method] = "halrp",
+        method: str | type[Method] = "halrp_plus",
         *,
-        recipe: str = "paper",
+        recipe: str = "best",
         pretrained: bool = False,
+        image_size: int | None = None,
+        bit_depth: int | None = None,
         seed: int = 0,
         device: str | torch.device = "auto",
+        progress: bool = True,
         **settings: Any,
     ) -> None:
         if not (isinstance(model, str) or callable(model)):
             raise InputError(f"model must be an nn.Module, a callable or a name, not {type(model).__name__}.")
         if not (isinstance(method, str) or (inspect.isclass(method) and issubclass(method, Method))):
             raise InputError(f"method must be a name or a subclass of halrp.Method, not {method!r:.60}.")
-        self._model_name, self._method_name = _name("models", model), _name("methods", method)
-        if pretrained and ":" not in self._model_name:
+        self._model_name = name_of("models", unwrapped(model) if isinstance(model, nn.Module) else model)
+        self._method_name = name_of("methods", method)
+        if pretrained and is_built_in(model):
             raise InputError(f"pretrained: {self._model_name} has no pretrained weights. Give a model that has.")
-        self._model = copy.deepcopy(model) if isinstance(model, nn.Module) else model
+        self._model = copy_module(model) if isinstance(model, nn.Module) else model
         self._kind = find_method(method) if isinstance(method, str) else method
-        self.pretrained, self.seed, self.device = pretrained, seed, pick_device(device)
-        self._configure(preset(recipe, method=self._kind), settings)
+        self.pretrained = pretrained
+        self.image_size = None if image_size is None else check_image_size(image_size, "image_size")
+        self.bit_depth = bit_depth
+        self.seed = seed
+        self.device = pick_device(device)
+        self.progress = progress
+        self._configure(preset(recipe, method=self._kind, pretrained=self.pretrained), settings)
         self.tasks: dict[str, TaskInfo] = {}  # in learning order
         self._method: Method | None = None  # it needs the inputs' shape
         self._latest: dict[str, Classifier] = {}  # the one that was used last
 
     def _configure(self, values: Mapping[str, Any], chosen: Mapping[str, Any]) -> None:
-        _check_types(self._kind, chosen)
-        self.recipe, self.settings = resolve(self._kind, values, chosen)
+        if "validation" in chosen:
+            raise InputError("validation: a Learner trains on all the examples that it is given, and holds none out.")
+        self._values = values
+        self._chosen = chosen
+        self.recipe, self.settings = resolve(self._kind, values, chosen, self.device.type == "cpu")
 
-    def _factory(self, shape: tuple[int, ...]) -> Callable[[], nn.Module]:
-        model = self._model
-        if isinstance(model, nn.Module):
-            return partial(copy.deepcopy, model)
-        return find_model(model, shape)
-
-    def _new_method(self, shape: tuple[int, ...]) -> Method:
-        body = self._factory(shape)
-        trainer = Trainer(body, shape, self.recipe, seed=self.seed, device=self.device, pretrained=self.pretrained)
+    def _new_method(self, build: Callable[[], nn.Module], shape: tuple[int, ...]) -> Method:
+        trainer = Trainer(build, shape, self.recipe, seed=self.seed, device=self.device, pretrained=self.pretrained)
+        if isinstance(self._model, nn.Module):  # one copy of its weights is enough
+            trainer.bodies.draw_from_template()
         return self._kind(trainer, self.settings)
 
     @property
     def method(self) -> Method:
-        if self._method is None:
+        if self._method is None or not self.tasks:
             raise InputError("No task has been learned yet.")
         return self._method
 
-    def _default_transform(self, shape: tuple[int, ...]) -> dict[str, Any]:
-        """The first task's normalisation and size; for that one, what the model states."""
-        if self.tasks:
-            return next(iter(self.tasks.values())).transform | {"permutation": None}
-        if isinstance(self._model, nn.Module):
-            return stated_inputs(self._model)
-        build = self._factory(shape)
-        stated = stated_inputs(getattr(build, "func", build))
-        if "size" in stated:
-            build = self._factory((stated.get("channels", shape[0]), stated["size"], stated["size"]))
-        with torch.random.fork_rng([]):
-            return stated | stated_inputs(build())
+    def learn(
+        self, name: str, data: Any, labels: Any = None, *, transform: Transform | None = None, replace: bool = False
+    ) -> None:
+        """Learn a task from inputs with `labels`, from a Dataset of (input, label), or from a folder of classes.
 
-    def learn(self, name: str, data: Any, labels: Any = None, *, transform: Transform | None = None) -> None:
-        """Learn a task from inputs with `labels`, or from a Dataset of (input, label). Labels are ints or names.
-
-        Inputs are uint8, which is scaled to 0..1, or floating point. If this fails, the learner stays as it was.
+        Inputs are tensors, arrays, PIL images or paths, and labels are ints or names. `replace` learns a task of that
+        name anew. If this fails, the learner stays as it was.
         """
         if not isinstance(name, str) or not name:
             raise InputError(f"A task's name must be text, not {name!r:.60}.")
-        if any(name in (known, info.alias) for known, info in self.tasks.items()):
-            raise InputError(f"Task {name!r} has been learned already.")
-        if transform is not None and type(transform) not in (Transform, Resizing):
-            raise InputError("transform must be a halrp.Transform. Apply any other to the inputs beforehand.")
-        inputs, given = gather_labelled(data, labels)
-        if len(classes := sorted(set(given))) < 2:
-            raise InputError(f"Task {name!r} has only the class {classes[0]!r}; it needs at least 2.")
-        shape = tuple(inputs.shape[1:])
-        fields = asdict(transform) if transform else self._default_transform(shape)
-        transform = Resizing(**fields)
-        try:
-            fed = tuple(transform(inputs[:1]).shape[1:])
-        except ValueError as error:
-            raise InputError(f"Inputs of shape {shape} do not have the channels of {transform}.") from error
-        method = self._method or self._new_method(fed)
-        if fed != method.trainer.shape:
-            raise InputError(f"Task {name!r} has inputs of shape {fed}, and the earlier tasks {method.trainer.shape}.")
+        old = self._key(name)
+        if old is not None and not replace:
+            raise InputError(f"Task {name!r} has been learned already. Pass replace=True to learn it anew.")
+        first = next((info for key, info in self.tasks.items() if key != old), None)
+        feeding = Feeding(self._model, self.pretrained, self.image_size, self.bit_depth)
+        info, examples, notes = feeding.new_task(name, data, labels, transform, first)
+        if self.progress:
+            for note in notes:
+                print(note, file=sys.stderr)
+        method = self._method_for(name, fed_shape(info), is_first=first is None)
+        with _undone_on_failure(method), self._showing_progress(method.trainer):
+            if old in method.tasks:
+                method.forget(old)
+            updates = method.trainer.updates
+            method.step(Task(name, len(info.classes), examples))
+            doubt = _doubt(method, name, examples, method.trainer.updates - updates)
+        self._adopt(method)
+        self.tasks.pop(old or name, None)
+        self.tasks[name] = info
+        if doubt:
+            warnings.warn(doubt, stacklevel=2)
 
-        outputs = {label: output for output, label in enumerate(classes)}
-        examples = Examples(inputs, torch.tensor([outputs[label] for label in given], device=inputs.device), transform)
-        before = {part: snapshot(tensors) for part, tensors in method.parts().items()}
+    def _method_for(self, task: str, shape: tuple[int, ...], is_first: bool) -> Method:
+        if is_first:
+            values = suited_to(self._values, shape)
+            self.recipe, self.settings = resolve(self._kind, values, self._chosen, self.device.type == "cpu")
+            return self._new_method(find_model(self._model, shape), shape)
+        if shape != self.method.trainer.shape:
+            raise InputError(
+                f"Task {task!r} has inputs of shape {shape}, and the earlier tasks {self.method.trainer.shape}."
+            )
+        return self.method
+
+    def _adopt(self, method: Method) -> None:
+        self._method = method
+        self._latest = {}
+        if isinstance(self._model, nn.Module):
+            self._model = method.trainer.template
+
+    @contextmanager
+    def _showing_progress(self, trainer: Trainer) -> Iterator[None]:
+        silent = trainer.progress
+        display = Progress()
+        if self.progress:
+            trainer.progress = display
         try:
-            method.step(Task(name, len(classes), examples))
-        except BaseException:
-            method.restore(before, copy=False)
-            raise
-        is_image = inputs.dtype == torch.uint8 and len(shape) == 3 and shape[0] in (1, 3)
-        reading = {"height": shape[1], "width": shape[2], "mode": "RGB" if shape[0] == 3 else "L"} if is_image else {}
-        self._method, self._latest = method, {}
-        self.tasks[name] = TaskInfo(classes, shape, fields, reading)
+            yield
+        finally:
+            display.clear()
+            trainer.progress = silent
+
+    def forget(self, task: str) -> None:
+        """Remove a task, and leave the model that never saw it."""
+        name = self.find(task)
+        if len(self.tasks) > 1:
+            self.method.forget(name)
+        else:
+            self._method = None
+        del self.tasks[name]
+        self._latest = {}
+
+    def _key(self, task: str) -> str | None:
+        if task in self.tasks:
+            return task
+        return next((name for name, info in self.tasks.items() if info.alias == task != ""), None)
 
     def find(self, task: str) -> str:
         """The key in `tasks` of the task with this name or alias."""
-        names = {info.alias: name for name, info in self.tasks.items() if info.alias}
-        names |= {name: name for name in self.tasks}
-        if str(task) not in names:
+        name = self._key(str(task))
+        if name is None:
+            names = [*self.tasks, *(info.alias for info in self.tasks.values() if info.alias)]
             known = suggestion(task, names) if names else "No task has been learned yet."
             raise InputError(f"task: {task!r} is not known. {known}")
-        return names[str(task)]
+        return name
 
     def classes(self, task: str) -> list[Label]:
         """The labels that the columns of `predict` stand for."""
         return list(self.tasks[self.find(task)].classes)
 
-    def network(self, task: str) -> Classifier:
-        """A new, ordinary module with merged weights, from inputs as given to `learn` to the task's logits."""
-        name = self.find(task)
+    def _classifier(self, name: str) -> Classifier:
         return Classifier(Resizing(**self.tasks[name].transform), self.method.network(name)).eval()
 
+    def network(self, task: str) -> Classifier:
+        """A new, ordinary module with merged weights, from inputs as given to `learn` to the task's logits."""
+        classifier = self._classifier(self.find(task))
+        classifier.network = copy_module(classifier.network)
+        use_stock_layers(classifier)
+        return classifier
+
     @torch.no_grad()
-    def predict(self, task: str, data: Any) -> Tensor:
-        """Probabilities, a row per input and a column per class. They are computed in float32 and are on the CPU."""
-        name, (inputs, _) = self.find(task), gather(data)
-        if (shape := tuple(inputs.shape[1:])) != self.tasks[name].shape:
-            raise InputError(f"Task {task!r} takes a batch of inputs of shape {self.tasks[name].shape}, not {shape}.")
+    def _logits(self, name: str, inputs: Tensor) -> Tensor:
         if not len(inputs):
             return torch.empty(0, len(self.tasks[name].classes))
         if name not in self._latest:
-            self._latest = {name: self.network(name)}
-        logits = [self._latest[name](batch.to(self.device)).cpu() for batch in inputs.split(EVALUATION_BATCH)]
-        return torch.cat(logits).softmax(1)
+            self._latest = {name: self._classifier(name)}
+        blocks = inputs.split(rows_per_block(inputs))
+        return torch.cat([self._latest[name](block.to(self.device)).cpu() for block in blocks])
+
+    def predict(self, task: str, data: Any) -> Tensor:
+        """Probabilities, a row per input and a column per class. They are computed in float32 and are on the CPU."""
+        name = self.find(task)
+        return self._logits(name, inputs_for(task, self.tasks[name], data)).softmax(1)
 
     def classify(self, task: str, data: Any) -> list[Label]:
         """Each input's most probable label."""
@@ -197,39 +218,58 @@ class Learner:
         return [classes[output] for output in self.predict(task, data).argmax(1).tolist()]
 
     def accuracy(self, task: str, data: Any, labels: Any = None) -> float:
-        """In per cent."""
-        inputs, given = gather_labelled(data, labels)
-        if unknown := set(given) - set(self.classes(task)):
-            raise InputError(f"Task {task!r} has no class {min(unknown)!r}, only {self.classes(task)!r:.200}.")
-        return 100 * sum(a == b for a, b in zip(self.classify(task, inputs), given, strict=True)) / len(given)
+        """In per cent. Of a folder with splits, on its test images."""
+        name = self.find(task)
+        inputs, given = labelled_for(task, self.tasks[name], data, labels)
+        classes = self.tasks[name].classes
+        outputs = self._logits(name, inputs).argmax(1).tolist()
+        return 100 * sum(classes[output] == label for output, label in zip(outputs, given, strict=True)) / len(given)
+
+    def probabilities(self, data: Any) -> tuple[list[tuple[str, Label]], Tensor]:
+        """Without the task: the (task, label) of each column, and a row of probabilities per input."""
+        columns: list[tuple[str, Label]] = []
+        logits = []
+        read: dict[str, Tensor] = {}
+        for name in sorted(self.method.tasks):
+            info = self.tasks[name]
+            form = repr((info.shape, info.reading, info.values))
+            if form not in read:
+                read[form] = inputs_for(name, info, data)
+            columns += [(info.alias or name, label) for label in info.classes]
+            logits.append(self._logits(name, read[form]))
+        return columns, torch.cat(logits, 1).softmax(1)
+
+    def identify(self, data: Any) -> list[tuple[str, Label]]:
+        """Each input's most probable (task, label), among all classes of all tasks."""
+        columns, probabilities = self.probabilities(data)
+        return [columns[column] for column in probabilities.argmax(1).tolist()]
 
     def size(self) -> Size:
         return self.method.size()
 
-    def export(self, task: str, path: str | PathLike[str]) -> None:
+    def export(self, task: str, path: str | PathLike[str], format: str = "torch") -> None:
         """Write `network(task)` for `torch.export.load`. It takes uint8 if it learned such images, else float32."""
         info = self.tasks[self.find(task)]
+        choose("format", format, ["torch"])
         data = exported(self.network(task), info.shape, torch.uint8 if info.reading else torch.float32)
         write_atomically(Path(path), data)
 
-    def save(self, path: str | PathLike[str]) -> None:
+    def save(self, path: str | PathLike[str], embed_base: bool = False) -> None:
         """Write one safetensors file, with all that prediction and further learning need but the user's code."""
-        method, trainer = self.method, self.method.trainer
-        parts = method.parts()
-        if not method.shared and (self.pretrained or isinstance(self._model, nn.Module)):
-            parts["start"] = dict(trainer.template.state_dict())  # without a base, each task starts from these
-        description = Description(
+        method = self.method
+        about = Description(
             model=self._model_name,
             method=self._method_name,
-            shape=trainer.shape,
+            shape=method.trainer.shape,
             pretrained=self.pretrained,
             seed=self.seed,
             recipe=asdict(self.recipe),
             settings=asdict(self.settings),
             tasks=self.tasks,
-            tensors=_shapes(trainer.template),
         )
-        saving.save(Path(path), description, parts)
+        about = state.with_model_facts(about, method, is_own(self._model_name))
+        parts = state.stored_parts(method, with_start=self.pretrained or isinstance(self._model, nn.Module))
+        saving.save(Path(path), about, parts)
 
     @classmethod
     def load(
@@ -259,30 +299,69 @@ class Learner:
     ) -> "Learner":
         """`load`, from what a file or a trial store holds."""
         for kind, given, saved in (("model", model, about.model), ("method", method, about.method)):
-            if given is None and ":" in str(saved):
+            if given is None and is_own(str(saved)):
                 raise InputError(
                     f"It was trained with the {kind} {saved!r}, which loading never imports. Pass {kind}=."
                 )
-        self = cls(about.model if model is None else model, method or about.method, seed=about.seed, device=device)
-        self.pretrained, parts = about.pretrained, dict(parts)
-        values, saved_values = preset("paper", method=self._kind), about.recipe | about.settings
-        if unknown := set(saved_values) - set(values):
-            raise InputError(f"It was trained with {about.method!r}, and {self._method_name} has no {min(unknown)!r}.")
-        self._configure(values | saved_values, settings)
-        if "epochs" not in settings:  # or a warm-up that was chosen long would shrink
-            self.recipe, self.settings = resolve(self._kind, values, saved_values | settings)
-        self._method = self._new_method(tuple(about.shape))
-        template = self._method.trainer.template
-        if about.tensors is not None and (shapes := _shapes(template)) != about.tensors:
-            name = next(name for name in shapes | about.tensors if shapes.get(name) != about.tensors.get(name))
-            raise InputError(
-                f"The model is not the one that was saved, {about.model!r}: "
-                f"its {name} is {shapes.get(name, 'absent')}, not {about.tensors.get(name, 'absent')}."
-            )
-        if start := parts.pop("start", None):
-            template.load_state_dict(start)
-            self._model = template
-            self._method.trainer.bodies.build = self._factory(about.shape)
-        self._method.restore(parts)
+        settings = dict(settings)
+        options = {key: settings.pop(key) for key in ("progress", "bit_depth") if key in settings}
+        model = about.model if model is None else model
+        self = cls(model, method or about.method, recipe="paper", seed=about.seed, device=device, **options)
+        self.pretrained = about.pretrained
+        self._resume_settings(about, settings)
+        build = find_model(self._model, tuple(about.shape))
+        if about.frozen is not None:
+            build = state.frozen_as_saved(build, set(about.frozen))
+        restored = self._new_method(build, tuple(about.shape))
+        state.restore_state(restored, about, parts)
+        if "start" in parts:
+            self._model = restored.trainer.template
+        self._adopt(restored)
         self.tasks = dict(about.tasks)
         return self
+
+    def _resume_settings(self, about: Description, chosen: Mapping[str, Any]) -> None:
+        values = preset("paper", method=self._kind, pretrained=self.pretrained)
+        saved = about.recipe | about.settings
+        unknown = set(saved) - set(values)
+        if unknown:
+            raise InputError(f"It was trained with {about.method!r}, and {self._method_name} has no {min(unknown)!r}.")
+        # A sweep's validation share and lagging statistics serve a published protocol, and no new task.
+        saved.pop("running_statistics", None)
+        values |= {"validation": saved.pop("validation", values["validation"])}
+        # A warm-up that was chosen long shrinks only with the epochs.
+        self._configure(values | saved, chosen if "epochs" in chosen else saved | dict(chosen))
+
+
+@contextmanager
+def _undone_on_failure(method: Method) -> Iterator[None]:
+    """A method that does not forget leaves old tensors as they are, so those need no copy."""
+    keep: Callable[[Tensors], Tensors] = snapshot if method.forgets else dict
+    shared = keep(method.shared)
+    memory = snapshot(method.memory)
+    tasks = {name: snapshot(own) for name, own in method.tasks.items()} if method.forgets else dict(method.tasks)
+    try:
+        yield
+    except BaseException:
+        method.shared = shared
+        method.memory = memory
+        method.tasks = tasks
+        raise
+
+
+def _doubt(method: Method, task: str, examples: Examples, updates: int) -> str | None:
+    """A message if the task is no better than chance on its own training examples. A few mostly settle it."""
+    generator = torch.Generator().manual_seed(0)
+    rows = torch.randperm(len(examples), generator=generator)[:_CHECKED_EXAMPLES].to(examples.labels.device)
+    network = method.network(task)
+    correct = 0
+    seen = 0
+    for block in rows.split(_CHECKED_AT_ONCE) if len(rows) > 2 * _CHECKED_AT_ONCE else [rows]:
+        inputs, labels = examples.batch(block if len(block) > 1 else block.repeat(2))
+        with torch.no_grad():
+            logits = network(inputs.to(method.trainer.device))
+        correct += int((logits.argmax(1).to(labels.device) == labels).sum())
+        seen += len(labels)
+        if is_above_chance(100 * correct / seen, logits.shape[1], seen, errors=3):
+            return None
+    return chance_message(task, 100 * correct / seen, logits.shape[1], seen, updates)

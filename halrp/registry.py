@@ -32,6 +32,10 @@ def is_own(name: str) -> bool:
     return ":" in name
 
 
+def is_built_in(model: object) -> bool:
+    return isinstance(model, str) and ":" not in model
+
+
 def canonical(kind: str, name: str) -> str:
     return name.strip() if is_own(name) else choose(kind.removesuffix("s"), name, built_in(kind))
 
@@ -78,7 +82,7 @@ def find_model(model: Any, shape: tuple[int, ...]) -> "Callable[[], nn.Module]":
     """A factory of bodies, from a name, a module or a callable. One with a parameter named `shape` is given it."""
     from torch import nn
 
-    if isinstance(model, str) and not is_own(model):
+    if is_built_in(model):
         return partial(_build_if_it_fits, canonical("models", model), shape)
     build = _attribute(model) if isinstance(model, str) else model
     if isinstance(build, nn.Module):
@@ -109,7 +113,7 @@ def _build_if_it_fits(name: str, shape: tuple[int, ...], **widths: Any) -> "nn.M
 
 def stated_by(model: Any, shape: tuple[int, ...]) -> dict[str, Any]:
     """The fields of `Resizing` that a model states, on its callable or on the module built for inputs of `shape`."""
-    if isinstance(model, str) and not is_own(model):
+    if is_built_in(model):
         return {}
     import torch
 

@@ -14,13 +14,14 @@ class Classifier(nn.Module):
 
     def __init__(self, transform: Transform, network: nn.Module) -> None:
         super().__init__()
-        self.transform, self.network = transform, network
+        self.transform = transform
+        self.network = network
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.network(self.transform(inputs))
 
 
-def exported(classifier: Classifier, shape: tuple[int, ...], dtype: torch.dtype) -> bytes:
+def exported(classifier: nn.Module, shape: tuple[int, ...], dtype: torch.dtype) -> bytes:
     """A `.pt2` file's content, for batches of any size on the CPU. It is checked against `classifier`."""
     classifier = classifier.cpu().eval().requires_grad_(False)
     noise = torch.rand(3, *shape, generator=torch.Generator().manual_seed(0))
@@ -32,10 +33,16 @@ def exported(classifier: Classifier, shape: tuple[int, ...], dtype: torch.dtype)
         raise InputError(f"torch.export cannot trace this model: {type(error).__name__}: {error!s:.600}") from error
     module = program.module()
     for count in (1, 3):
-        if not torch.allclose(module(inputs[:count]).softmax(1), expected[:count].softmax(1), atol=1e-3):
+        try:
+            is_same = torch.allclose(module(inputs[:count]).softmax(1), expected[:count].softmax(1), atol=1e-3)
+        except (RuntimeError, ValueError, AssertionError):
+            is_same = False
+        if not is_same:
             raise InputError(
-                "The traced network gives other results than the model, whose `forward` is not repeatable."
+                f"The traced network gives other results than the model on a batch of {count}: "
+                "its answer for an input depends on the rest of the batch, or is not repeatable."
             )
     program.example_inputs = None  # they would be pickled
-    torch.export.save(program, buffer := io.BytesIO())
+    buffer = io.BytesIO()
+    torch.export.save(program, buffer)
     return buffer.getvalue()

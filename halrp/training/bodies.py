@@ -103,6 +103,11 @@ class Bodies:
         """One with initial values of its own."""
         return self._completed(self._built())
 
+    def draw_from_template(self) -> None:
+        """Let every new body start from the template's values."""
+        template = self.template
+        self.build = lambda: template
+
     def headless(self) -> Network:
         return Network(self.template, nn.Identity(), self.findings.traits)
 

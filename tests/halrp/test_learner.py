@@ -20,7 +20,7 @@ from halrp.methods.halrp import HALRP
 from halrp.network import snapshot
 from tests import toy
 
-QUICK = {"epochs": 6, "batch_size": 16, "lr": 0.01, "device": "cpu"}
+QUICK = {"recipe": "paper", "epochs": 6, "batch_size": 16, "lr": 0.01, "device": "cpu"}
 
 
 def data(task, seed=0):
@@ -132,7 +132,7 @@ def test_a_dataset_with_names_learns_as_tensors_with_numbers_do():
 def test_a_pretrained_base_makes_the_order_irrelevant():
     model = convolutions()
     model.image_size, model.image_mean, model.image_std = 11, 0.5, 0.25
-    learners = [Learner(model, pretrained=True, pruning="none", **QUICK) for _ in range(2)]
+    learners = [Learner(model, "halrp", pretrained=True, pruning="none", **QUICK) for _ in range(2)]
     for learner, order in zip(learners, ((0, 1), (1, 0)), strict=True):
         for task in order:
             learner.learn(str(task), *data(task))
@@ -203,8 +203,8 @@ def test_wrong_files_and_models_are_refused(tmp_path):
     learned(convolutions, tasks=1).save(path := tmp_path / "model")
     with pytest.raises(InputError, match="not the one that was saved"):
         Learner.load(path, Tied)
-    rewrite(path, lambda about: about.update(version=2))
-    with pytest.raises(InputError, match="has format 2"):
+    rewrite(path, lambda about: about.update(version=99))
+    with pytest.raises(InputError, match="has format 99"):
         Learner.load(path, convolutions)
     for content in (path.read_bytes()[:-9], b"", safetensors.torch.save({"weight": torch.ones(1)})):
         path.write_bytes(content)
@@ -252,13 +252,12 @@ X, Y = data(1)
         (lambda learner: learner.learn("t", X, Y / 2), "whole number or a name"),
         (lambda learner: learner.learn("t", X.long(), Y), "uint8 or floating point"),
         (lambda learner: learner.learn("t", X / 0, Y), "not finite"),
-        (lambda learner: learner.learn("t", X.permute(0, 2, 3, 1), Y), "Permute"),
         (lambda learner: learner.learn("t", X[..., :8], Y), "the earlier tasks"),
         (lambda learner: learner.predict("task0", X), "Did you mean 'task 0'"),
         (lambda learner: learner.predict("task 0", X[0]), "a batch of inputs of shape"),
         (lambda learner: learner.accuracy("task 0", X, Y + 1), "no class 3"),
         (lambda _: Learner("mlp", epoch=3), "Did you mean 'epochs'"),
-        (lambda _: Learner("mlp", flip="no"), "true or false"),
+        (lambda _: Learner("mlp", flip="never"), "true or false"),
         (lambda _: Learner("mlp", batch_size=2.5), "whole number"),
         (lambda _: Learner("mlp", pretrained=True), "no pretrained weights"),
         (lambda _: Learner("mlp").save("model"), "No task has been learned"),
