@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from halrp.checkpoints import loading
+from halrp.checkpoints.sources import is_checkpoint, is_on_hub
 from halrp.data.examples import Examples, Label, Task, Transform
 from halrp.errors import InputError, chance_message, choose, is_above_chance, suggestion
 from halrp.feeding import Feeding, fed_shape, inputs_for, labelled_for
@@ -20,7 +23,7 @@ from halrp.inputs import Resizing, check_image_size, rows_per_block
 from halrp.method import Method, Size
 from halrp.network import Tensors, snapshot
 from halrp.recipes import preset, resolve, suited_to
-from halrp.registry import find_method, find_model, is_built_in, is_own, name_of
+from halrp.registry import find_method, find_model, is_built_in, is_own, name_of, pinned
 from halrp.storage import saving, state
 from halrp.storage.atomic import write_atomically
 from halrp.storage.export import Classifier, exported
@@ -63,13 +66,16 @@ class Learner:
             raise InputError(f"model must be an nn.Module, a callable or a name, not {type(model).__name__}.")
         if not (isinstance(method, str) or (inspect.isclass(method) and issubclass(method, Method))):
             raise InputError(f"method must be a name or a subclass of halrp.Method, not {method!r:.60}.")
+        if isinstance(model, str):
+            model = pinned(model)
         self._model_name = name_of("models", unwrapped(model) if isinstance(model, nn.Module) else model)
         self._method_name = name_of("methods", method)
         if pretrained and is_built_in(model):
             raise InputError(f"pretrained: {self._model_name} has no pretrained weights. Give a model that has.")
         self._model = copy_module(model) if isinstance(model, nn.Module) else model
         self._kind = find_method(method) if isinstance(method, str) else method
-        self.pretrained = pretrained
+        self._architecture: dict[str, Any] | None = None  # of a checkpoint that came embedded in a file
+        self.pretrained = pretrained or is_checkpoint(model)
         self.image_size = None if image_size is None else check_image_size(image_size, "image_size")
         self.bit_depth = bit_depth
         self.seed = seed
@@ -255,7 +261,10 @@ class Learner:
         write_atomically(Path(path), data)
 
     def save(self, path: str | PathLike[str], embed_base: bool = False) -> None:
-        """Write one safetensors file, with all that prediction and further learning need but the user's code."""
+        """Write one safetensors file, with all that prediction and further learning need but the user's code.
+
+        A base from the Hub is only named, by its revision and digest, unless `embed_base` is set.
+        """
         method = self.method
         about = Description(
             model=self._model_name,
@@ -269,6 +278,11 @@ class Learner:
         )
         about = state.with_model_facts(about, method, is_own(self._model_name))
         parts = state.stored_parts(method, with_start=self.pretrained or isinstance(self._model, nn.Module))
+        if is_on_hub(self._model_name) and not embed_base and self._architecture is None:
+            about, parts = state.without_base(about, parts, method)
+        elif is_checkpoint(self._model_name):
+            architecture = self._architecture or loading.describe(self._model_name, method.trainer.shape[1])
+            about = replace(about, architecture=architecture)
         saving.save(Path(path), about, parts)
 
     @classmethod
@@ -305,16 +319,21 @@ class Learner:
                 )
         settings = dict(settings)
         options = {key: settings.pop(key) for key in ("progress", "bit_depth") if key in settings}
-        model = about.model if model is None else model
+        is_embedded = model is None and about.architecture is not None
+        if model is None:
+            model = about.model if about.architecture is None else partial(loading.rebuild, about.architecture)
         self = cls(model, method or about.method, recipe="paper", seed=about.seed, device=device, **options)
         self.pretrained = about.pretrained
+        if is_embedded:
+            self._model_name = about.model
+            self._architecture = about.architecture
         self._resume_settings(about, settings)
         build = find_model(self._model, tuple(about.shape))
         if about.frozen is not None:
             build = state.frozen_as_saved(build, set(about.frozen))
         restored = self._new_method(build, tuple(about.shape))
         state.restore_state(restored, about, parts)
-        if "start" in parts:
+        if "start" in parts and not about.base_digest:
             self._model = restored.trainer.template
         self._adopt(restored)
         self.tasks = dict(about.tasks)

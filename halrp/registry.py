@@ -1,4 +1,4 @@
-"""Find methods and models by name: a module of `halrp.methods` or `halrp.models`, or `module:attribute`.
+"""Find methods and models by name: a module of `halrp.methods` or `halrp.models`, a checkpoint, or `module:attribute`.
 
 No table lists them, so adding one changes no file that another's trial key covers. Nothing here imports torch until
 a model or a method is asked for.
@@ -10,8 +10,11 @@ import pkgutil
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
+from halrp.checkpoints import sources
+from halrp.checkpoints.sources import is_checkpoint
 from halrp.errors import InputError, choose
 
 if TYPE_CHECKING:
@@ -29,7 +32,7 @@ def built_in(kind: str) -> list[str]:
 
 def is_own(name: str) -> bool:
     """Whether it names a user's code, as `module:attribute`."""
-    return ":" in name
+    return ":" in name and not is_checkpoint(name)
 
 
 def is_built_in(model: object) -> bool:
@@ -37,10 +40,19 @@ def is_built_in(model: object) -> bool:
 
 
 def canonical(kind: str, name: str) -> str:
-    return name.strip() if is_own(name) else choose(kind.removesuffix("s"), name, built_in(kind))
+    if is_own(name) or (kind == "models" and is_checkpoint(name)):
+        return name.strip()
+    return choose(kind.removesuffix("s"), name, built_in(kind))
+
+
+def pinned(name: str) -> str:
+    """A checkpoint's name with the revision that it stands for now. Any other name stays."""
+    return sources.pinned(name) if is_checkpoint(name) else name
 
 
 def module_of(kind: str, name: str) -> str:
+    if kind == "models" and is_checkpoint(name):
+        return "halrp.checkpoints.loading"
     return name.partition(":")[0].strip() if is_own(name) else f"halrp.{kind}.{canonical(kind, name)}"
 
 
@@ -84,6 +96,10 @@ def find_model(model: Any, shape: tuple[int, ...]) -> "Callable[[], nn.Module]":
 
     if is_built_in(model):
         return partial(_build_if_it_fits, canonical("models", model), shape)
+    if is_checkpoint(model):
+        if len(shape) != 3:
+            raise InputError(f"{model} takes images, not inputs of shape {shape}.")
+        return partial(import_module(module_of("models", model)).load, model, shape[1])
     build = _attribute(model) if isinstance(model, str) else model
     if isinstance(build, nn.Module):
         return lambda: build
@@ -120,6 +136,8 @@ def stated_by(model: Any, shape: tuple[int, ...]) -> dict[str, Any]:
     from halrp.inputs import stated_inputs
     from halrp.training.copying import unwrapped
 
+    if is_checkpoint(model):
+        return stated_inputs(SimpleNamespace(**import_module("halrp.checkpoints.preprocessing").inputs_of(model)))
     build = find_model(model, shape)
     stated = stated_inputs(getattr(build, "func", build))
     if "size" in stated:

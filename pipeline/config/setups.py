@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any, get_args, get_origin
 
+from halrp.checkpoints.sources import is_checkpoint
 from halrp.errors import InputError, choose
 from halrp.recipes import RECIPE_FIELDS, concrete_precision, preset, resolve, suited_to
 from halrp.registry import built_in, canonical, find_method, is_own, module_of
@@ -23,6 +24,10 @@ Variant = tuple[str, dict[str, Any]]  # the implementation, and the user's setti
 
 def model_name(config: Config) -> str:
     return canonical("models", config.model or BENCHMARKS[config.data.benchmark].model)
+
+
+def is_pretrained(config: Config) -> bool:
+    return config.pretrained or is_checkpoint(config.model)
 
 
 def common_settings(config: Config) -> dict[str, Any]:
@@ -83,7 +88,9 @@ def make_setup(config: Config, name: str, method_name: str, settings: Mapping[st
     common = common_settings(config)
     local_cpu = cluster_address() is None  # this machine says nothing of a cluster's workers
     try:
-        values = preset(config.train["recipe"], config.data.benchmark, model_name(config), method)
+        values = preset(
+            config.train["recipe"], config.data.benchmark, model_name(config), method, is_pretrained(config)
+        )
         if config.data.image_size:
             values = suited_to(values, (3, config.data.image_size, config.data.image_size))
         values["precision"] = concrete_precision(values["precision"], local_cpu)
