@@ -16,13 +16,28 @@ from pipeline.config.orders import resolve_orders
 from pipeline.digests.content import digest
 from pipeline.plan import Backbone, Plan, Setup, Split, TaskDefinition, Trial
 from pipeline.store.files import LocalFiles
-from pipeline.store.trials import Record, Store
+from pipeline.store.manifests import Manifest, first_link, write_manifest
+from pipeline.store.records import Record
+from pipeline.store.results import Result, Step
+from pipeline.store.trials import Store
 
 # By method: (accuracy lost per later task, growth per task as a share of the base).
 TRAITS = {
-    **{"halrp": (0.05, 0.02), "stl": (0.0, 1.0), "mtl": (0.0, 0.002), "l2": (1.6, 0.002), "ewc": (1.2, 0.002)},
-    **{"bn": (0.0, 0.004), "be": (0.0, 0.006), "apd": (0.3, 0.05), "apdfix": (0.1, 0.05), "ibpwf": (0.2, 0.03)},
-    **{"gpm": (0.4, 0.002), "wsn": (0.0, 0.03), "bmkp": (0.0, 0.08), "clr": (0.0, 0.01), "prd": (0.8, 0.003)},
+    "halrp": (0.05, 0.02),
+    "stl": (0.0, 1.0),
+    "mtl": (0.0, 0.002),
+    "l2": (1.6, 0.002),
+    "ewc": (1.2, 0.002),
+    "bn": (0.0, 0.004),
+    "be": (0.0, 0.006),
+    "apd": (0.3, 0.05),
+    "apdfix": (0.1, 0.05),
+    "ibpwf": (0.2, 0.03),
+    "gpm": (0.4, 0.002),
+    "wsn": (0.0, 0.03),
+    "bmkp": (0.0, 0.08),
+    "clr": (0.0, 0.01),
+    "prd": (0.8, 0.003),
 }
 LAYERS = {"conv1": 3, "conv2": 20, "fc1": 800, "fc2": 500}  # with their full ranks
 BASE_PARAMETERS = 3_000_000
@@ -79,9 +94,11 @@ def synthetic_plan(
     )
 
 
-def synthetic_steps(plan: Plan, trial: Trial) -> list[Record]:
-    order, random = plan.orders[trial.order], np.random.default_rng(int(trial.key, 16))
-    count, talent = len(order), int(digest(trial.method), 16) % 100 / 100
+def synthetic_steps(plan: Plan, trial: Trial) -> list[Step]:
+    order = plan.orders[trial.order]
+    count = len(order)
+    random = np.random.default_rng(int(trial.key, 16))
+    talent = int(digest(trial.method), 16) % 100 / 100
     decay, growth = TRAITS.get(trial.method, (talent, 0.05 * talent))
     difficulty = np.random.default_rng(0).normal(0, 4, count)[list(order)]
     learned = 66 + 8 * talent + 7 * np.log(trial.fraction) + difficulty + random.normal(0, 0.8, count)
@@ -94,36 +111,56 @@ def synthetic_steps(plan: Plan, trial: Trial) -> list[Record]:
     for step, task in enumerate(order):
         parameters = round(BASE_PARAMETERS * (1 + growth * step))
         has_ranks = step > 0 and trial.method in ("halrp", "gpm", "bmkp")
-        pairs = zip(ranks[step], LAYERS.values(), strict=True)
+        layers = {name: [rank, LAYERS[name]] for name, rank in zip(LAYERS, ranks[step], strict=True)}
+        losses = [round((2 - talent) / epoch, 4) for epoch in (1, 2, 3)]
+        is_perturbed = step > 0 and trial.method == "halrp"
         steps.append(
-            {
-                "task": task,
-                "accuracy": matrix[step, : step + 1].tolist(),
-                "val_accuracy": validation[step, : step + 1].tolist(),
-                "ranks": dict(zip(LAYERS, pairs, strict=True)) if has_ranks else {},
-                "losses": [1.6, 0.9, 0.6],
-                **{"seconds": float(seconds[step]), "train_seconds": 0.9 * float(seconds[step])},
-                "updates": plan.split(trial).examples[task] // 6 + 1,
-                "peak_memory_bytes": int(5e8 + 1e8 * talent) + 4 * parameters,
-                **dict.fromkeys(("peak_gpu_bytes", "total_gpu_bytes", "gpu")),
-                **dict.fromkeys(("parameters", "learning_parameters"), parameters),
-                **dict.fromkeys(("stored_bytes", "learning_bytes"), 4 * parameters),
-                "increment": parameters / BASE_PARAMETERS - 1,
-                **{"device": "cpu", "device_name": "synthetic", "host": "synthetic", "gpu_share": 0.0, "threads": 1},
-                **{"torch": "none", "time": START + float(seconds[: step + 1].sum())},
-            }
+            Step(
+                task=task,
+                accuracy=matrix[step, : step + 1].tolist(),
+                val_accuracy=validation[step, : step + 1].tolist(),
+                ranks=layers if has_ranks else {},
+                history=[("warm-up", losses[:1]), ("fine-tune", losses[1:])] if is_perturbed else [("whole", losses)],
+                scalars=[("pruned", 0.01 * step)] if is_perturbed else [],
+                seconds=float(seconds[step]),
+                train_seconds=0.9 * float(seconds[step]),
+                updates=plan.split(trial).examples[task] // 6 + 1,
+                peak_memory_bytes=int(5e8 + 1e8 * talent) + 4 * parameters,
+                parameters=parameters,
+                stored_bytes=4 * parameters,
+                learning_parameters=parameters,
+                learning_bytes=4 * parameters,
+                increment=parameters / BASE_PARAMETERS - 1,
+                device="cpu",
+                device_name="synthetic",
+                host="synthetic",
+                threads=1,
+                torch="none",
+                time=START + float(seconds[: step + 1].sum()),
+            )
         )
     return steps
 
 
-def fill(store: Store, plan: Plan, trials: Iterable[Trial] | None = None) -> None:
+def fill(store: Store, plan: Plan, trials: Iterable[Trial] | None = None, settings: Record | None = None) -> None:
     """Record the sweep, and finish `trials`, or else all of them. No model is kept."""
-    store.add_sweep(plan)
-    setups, network = {name: asdict(setup) for name, setup in plan.setups.items()}, asdict(plan.model)
+    store.add_sweep(plan, settings)
+    setups = {name: asdict(setup) for name, setup in plan.setups.items()}
+    network = plan.model.to_json()
     tasks = {str(index): asdict(task) for index, task in enumerate(plan.tasks)}
     for trial in plan.trials if trials is None else trials:
-        about = {"key": trial.key, "labels": plan.labels(trial), "setup": setups[trial.method], "network": network}
-        store.finish(about | {"tasks": tasks, "steps": synthetic_steps(plan, trial), "model": None})
+        labels = plan.labels(trial)
+        steps = synthetic_steps(plan, trial)
+        store.finish(Result(trial.key, labels, setups[trial.method], network, tasks, steps, None, plan.scoring))
+
+
+def fill_steps(store: Store, key: str, steps: Iterable[Step]) -> None:
+    """Record the first steps of an unfinished trial."""
+    link = first_link("")
+    for index, step in enumerate(steps):
+        manifest = Manifest(step, {}, link)
+        write_manifest(store.files, store.work_folder(key), index, manifest)
+        link = manifest.link
 
 
 def synthetic_store(folder: str | Path, plan: Plan) -> Store:

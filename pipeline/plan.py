@@ -1,12 +1,15 @@
 """The records that describe a sweep and its trials."""
 
-from dataclasses import dataclass, field
+import hashlib
+import json
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from typing import Any
 
-from pydantic import TypeAdapter
-
 Order = tuple[int, ...]
-TRIAL_CODE = "pipeline.worker.tasks"  # beside the method's and the model's, this module's code decides a result
+TRIAL_CODE = "pipeline.worker.tasks"  # beside the method's and the model's, this module's code decides what is learned
+SCORING_CODE = "pipeline.worker.scoring"  # and this one's how it is scored
+ID_LENGTH = 8
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,20 @@ class Backbone:
     shape: tuple[int, ...]
     pretrained: bool
     code: str  # digest, of the model's code and of the code that feeds it
-    weights: str  # digest of the tensors that it does not draw at random
+    weights: str  # digest of the tensors of its `state_dict` that it does not draw at random
+    structure: str = ""  # digest of its layers, their attributes and all its tensors, apart from those in `drawn`
+    drawn: tuple[str, ...] = ()  # the tensors and attributes that differ from seed to seed
+
+    def to_json(self) -> dict[str, Any]:
+        values = asdict(self) | {"shape": list(self.shape), "drawn": list(self.drawn)}
+        if not self.structure:  # as in format 1, whose tables hold a digest of this
+            del values["structure"], values["drawn"]
+        return values
+
+    @staticmethod
+    def from_json(values: dict[str, Any]) -> "Backbone":
+        sequences = {"shape": tuple(values["shape"]), "drawn": tuple(values.get("drawn", ()))}
+        return Backbone(**values | sequences)
 
 
 @dataclass(frozen=True)
@@ -79,6 +95,17 @@ class Plan:
     setups: dict[str, Setup]
     splits: dict[str, Split]
     trials: list[Trial]
+    scoring: str = ""  # digest of the code that scores, which is no part of a trial's key
+    files: dict[str, dict[str, str]] = field(default_factory=dict)  # by digest of code: the digest of each of its files
+
+    @property
+    def id(self) -> str:
+        """The short name of the sweep that has this plan."""
+        return self.digest[:ID_LENGTH]
+
+    @cached_property
+    def digest(self) -> str:
+        return _digest(self.to_json())
 
     def split(self, trial: Trial) -> Split:
         return self.splits[split_key(trial.seed, trial.fraction)]
@@ -103,12 +130,46 @@ class Plan:
         return float(sum(max(n, recipe.get("min_epoch", 0)) for n in self.split(trial).examples) * recipe["epochs"])
 
     def to_json(self) -> dict[str, Any]:
-        return dict(TypeAdapter(Plan).dump_python(self, mode="json"))
+        return {
+            "name": self.name,
+            "benchmark": self.benchmark,
+            "recipe": self.recipe,
+            "seeding": self.seeding,
+            "model": self.model.to_json(),
+            "sources": self.sources,
+            "tasks": [asdict(task) for task in self.tasks],
+            "test_counts": self.test_counts,
+            "orders": {name: list(order) for name, order in self.orders.items()},
+            "setups": {name: asdict(setup) for name, setup in self.setups.items()},
+            "splits": {name: asdict(split) for name, split in self.splits.items()},
+            "trials": [dict(vars(trial)) for trial in self.trials],
+            "scoring": self.scoring,
+            "files": self.files,
+        }
 
     @staticmethod
     def from_json(values: dict[str, Any]) -> "Plan":
-        return TypeAdapter(Plan).validate_python(values)
+        records = {
+            "model": Backbone.from_json(values["model"]),
+            "tasks": [TaskDefinition(**task) for task in values["tasks"]],
+            "orders": {name: tuple(order) for name, order in values["orders"].items()},
+            "setups": {name: Setup(**setup) for name, setup in values["setups"].items()},
+            "splits": {name: Split(**split) for name, split in values["splits"].items()},
+            "trials": [Trial(**trial) for trial in values["trials"]],
+        }
+        plan = Plan(**values | records)
+        vars(plan)["digest"] = _digest(values)  # as it was stored, so that its id outlasts the fields that Plan gains
+        return plan
+
+
+def _digest(plan: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps([plan], sort_keys=True).encode()).hexdigest()[:32]
 
 
 def split_key(seed: int, fraction: float) -> str:
     return f"{seed}/{fraction}"
+
+
+def rows_key(task: int, split: str, seed: int, fraction: float) -> str:
+    """The name of the array that has the rows of one split of a task."""
+    return f"{task}/test" if split == "test" else f"{task}/{split}/{split_key(seed, fraction)}"

@@ -1,21 +1,19 @@
 """Make a sweep's plan: its trials, each keyed by a hash of all that decides its result."""
 
 import itertools
-from dataclasses import asdict
 
 import numpy as np
 
 from halrp.errors import InputError
-from halrp.registry import find_method, find_model, module_of
+from halrp.registry import find_method, is_own, module_of
 from pipeline.config.orders import MAX_ORDERS, can_train_all, one_per_first_task, parse_orders, resolve_orders
 from pipeline.config.schema import Config
 from pipeline.config.setups import model_name
 from pipeline.data.source import Arrays
-from pipeline.data.streams import rows_key
 from pipeline.data.tasks import Prepared
-from pipeline.digests.code import code_digest
+from pipeline.digests.code import code_digest, file_digests
 from pipeline.digests.content import digest, digest_arrays
-from pipeline.plan import TRIAL_CODE, Backbone, Order, Plan, Setup, Split, Trial, split_key
+from pipeline.plan import SCORING_CODE, TRIAL_CODE, Backbone, Order, Plan, Setup, Split, Trial, rows_key, split_key
 
 MAX_TRIALS = 200_000
 
@@ -40,37 +38,37 @@ def _orders(config: Config, setups: dict[str, Setup], tasks: int) -> dict[str, d
 
 def check_grid(config: Config, runs: int) -> None:
     """`runs` counts the pairs of a method and an order."""
-    if (size := runs * len(config.sweep.seeds) * len(config.sweep.fractions)) > MAX_TRIALS:
+    size = runs * len(config.sweep.seeds) * len(config.sweep.fractions)
+    if size > MAX_TRIALS:
         raise InputError(f"sweep: {size:,} trials are above the limit of {MAX_TRIALS:,}. Split it into several.")
 
 
-def _fixed_weights(name: str, shape: tuple[int, ...]) -> str:
-    """Build the model under two seeds, which also checks it, and hash the tensors that come out the same."""
-    import torch
+def make_model(config: Config, shape: tuple[int, ...]) -> Backbone:
+    from pipeline.worker.backbone import survey_model  # it imports torch, which the first stages do without
 
-    from halrp.settings import Recipe
-    from halrp.training.trainer import Trainer
-    from pipeline.store.tensors import digest_tensors
-
+    name = model_name(config)
+    if config.pretrained and not is_own(name):
+        raise InputError(f"pretrained: {name} has no pretrained weights. Set model to a module:callable that has.")
     try:
-        bodies = [Trainer(find_model(name, shape), shape, Recipe(), seed=seed, device="cpu") for seed in (0, 1)]
+        weights, structure, drawn = survey_model(name, shape)
     except Exception as error:
         cause = error if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
         raise InputError(f"model: {name}: {cause}") from error
-    first, second = (trainer.template.state_dict() for trainer in bodies)
-    return digest_tensors({key: value for key, value in first.items() if torch.equal(value, second[key])})
-
-
-def make_model(config: Config, shape: tuple[int, ...]) -> Backbone:
-    name = model_name(config)
-    if config.pretrained and ":" not in name:
-        raise InputError(f"pretrained: {name} has no pretrained weights. Set model to a module:callable that has.")
     code = code_digest(module_of("models", name), TRIAL_CODE)
-    return Backbone(name, shape, config.pretrained, code, _fixed_weights(name, shape))
+    return Backbone(name, shape, config.pretrained, code, weights, structure, drawn)
+
+
+def _files(model: Backbone, setups: dict[str, Setup], scoring: str) -> dict[str, dict[str, str]]:
+    modules = {setup.code: module_of("methods", setup.method) for setup in setups.values()}
+    files = {code: file_digests(module) for code, module in modules.items()}
+    files[model.code] = file_digests(module_of("models", model.name), TRIAL_CODE)
+    files[scoring] = file_digests(SCORING_CODE)
+    return files
 
 
 def _make_split(prepared: Prepared, rows: Arrays, seed: int, fraction: float, splits: tuple[str, ...]) -> Split:
-    digests, examples = [], []
+    digests = []
+    examples = []
     for index, task in enumerate(prepared.tasks):
         own: dict[str, np.ndarray] = {split: rows[rows_key(index, split, seed, fraction)] for split in splits}
         digests.append(digest(prepared.sources[task.source].digest, task.labels, task.transform, digest_arrays(own)))
@@ -78,20 +76,30 @@ def _make_split(prepared: Prepared, rows: Arrays, seed: int, fraction: float, sp
     return Split(digests, examples)
 
 
-def make_plan(config: Config, setups: dict[str, Setup], prepared: Prepared, rows: Arrays, test: bool = True) -> Plan:
-    sweep, model = config.sweep, make_model(config, prepared.shape)
-    orders = _orders(config, setups, len(prepared.tasks))
-    check_grid(config, sum(map(len, orders.values())))
+def _check_task_count(setups: dict[str, Setup], count: int) -> None:
     for name, setup in setups.items():
         try:
-            find_method(setup.method).Settings(**setup.settings).check_task_count(len(prepared.tasks))
+            find_method(setup.method).Settings(**setup.settings).check_task_count(count)
         except InputError as error:
             raise InputError(f"methods.{name}.{error}") from None
+
+
+def make_plan(config: Config, setups: dict[str, Setup], prepared: Prepared, rows: Arrays, test: bool = True) -> Plan:
+    """Without `test` it is a plan for tuning."""
+    sweep = config.sweep
+    model = make_model(config, prepared.shape)
+    orders = _orders(config, setups, len(prepared.tasks))
+    check_grid(config, sum(map(len, orders.values())))
+    _check_task_count(setups, len(prepared.tasks))
+
     cells = list(itertools.product(sweep.seeds, sweep.fractions))
     used = ("train", "val", "test") if test else ("train", "val")
     splits = {split_key(*cell): _make_split(prepared, rows, *cell, used) for cell in cells}
     data = {key: digest(split.digests) for key, split in splits.items()}
-    how = {name: digest(setup.identity(), asdict(model), sweep.seeding) for name, setup in setups.items()}
+    scoring = code_digest(SCORING_CODE)
+    # Tuning keeps no model that could be scored again, so there the code that scores is part of the key.
+    conditions = [model.to_json(), sweep.seeding, None if test else scoring]
+    how = {name: digest(setup.identity(), conditions) for name, setup in setups.items()}
     trials = [
         Trial(digest(how[name], sequence, seed, data[split_key(seed, fraction)]), name, order, seed, fraction)
         for name in setups
@@ -111,4 +119,6 @@ def make_plan(config: Config, setups: dict[str, Setup], prepared: Prepared, rows
         setups=setups,
         splits=splits,
         trials=trials,
+        scoring=scoring,
+        files=_files(model, setups, scoring),
     )

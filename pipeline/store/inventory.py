@@ -1,31 +1,33 @@
-"""What a store holds, which trials own its files, and what can go. Needs no torch."""
+"""What a store holds, which trials own its files, and what can go."""
 
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from pipeline.store.files import Files, LocalFiles, ObjectFiles, each
-from pipeline.store.records import read_record
-from pipeline.store.trials import MODELS, SHARED, Record, Store
+from pipeline.store.manifests import MANIFEST
+from pipeline.store.records import DIGEST, is_record, read_record
+from pipeline.store.selection import Listing, listings_of
+from pipeline.store.sweeps import Sweep
+from pipeline.store.trials import MODELS, SHARED, SHARED_TENSORS, Store, tensor_path
 
-TRIAL_FOLDERS = ("results", "work", "failures")
-FOLDERS = (SHARED, *TRIAL_FOLDERS, MODELS, "sweeps", "live")  # in the order in which it is safe to remove from them
-_OURS = re.compile(r"/\.?[0-9a-f]{32}[./]")  # the store's folder may also hold a user's files
-
-
-@dataclass(frozen=True)
-class Listing:
-    """A trial as one sweep names it. Those of a tuning run have no sweep."""
-
-    key: str
-    sweep: str | None
-    method: str
-    order: str
-    seed: int
-    fraction: float
+_RECORD = rf"{DIGEST}\.json"
+_TENSORS = rf"{DIGEST}\.safetensors"
+_PARTIAL = rf"\.{DIGEST}\.partial"
+# The paths that the store writes under each of its folders, in the order in which it is safe to remove from them.
+# The folders may also hold a user's files.
+_PATHS = {
+    SHARED: rf"{_RECORD}|{_PARTIAL}|{MODELS}/({_TENSORS}|{_PARTIAL})",
+    "results": rf"{DIGEST}(\.copy)?\.json|{_PARTIAL}",
+    "work": rf"{DIGEST}/({MANIFEST}|{_TENSORS}|{_PARTIAL})",
+    "failures": rf"{_RECORD}|{_PARTIAL}",
+    MODELS: rf"{_TENSORS}|{_PARTIAL}",
+    "sweeps": rf"{_RECORD}|{_PARTIAL}",
+    "live": rf"{_RECORD}|{_PARTIAL}",
+}
+_TRIAL_FOLDERS = ("results", "work", "failures")
 
 
 @dataclass
@@ -57,20 +59,27 @@ class Inventory:
         return (self.files_of(keys) - self.files_of(staying)) | self.cache | emptied
 
 
-def _walk(files: Files, folder: str) -> Iterator[tuple[str, int]]:
-    """Every file of the store with its size, half-written ones included."""
-    from pyarrow import fs
-
+def _sizes(files: Files) -> dict[str, int]:
+    """Of the files that are named as the store's are, half-written ones included."""
     assert isinstance(files, LocalFiles | ObjectFiles)
-    system = fs.LocalFileSystem() if isinstance(files, LocalFiles) else files.fs
-    root = Path(files.root).absolute().as_posix() if isinstance(files, LocalFiles) else files.root
-    for info in system.get_file_info(fs.FileSelector(f"{root}/{folder}", allow_not_found=True, recursive=True)):
-        if info.is_file and _OURS.search(path := info.path.removeprefix(f"{root}/")):
-            yield path, info.size
+    return {
+        f"{folder}/{path}": size
+        for folder, pattern in _PATHS.items()
+        for path, size in files.walk(folder).items()
+        if re.fullmatch(pattern, path)
+    }
 
 
-def _tensor_paths(folder: str, references: Iterable[dict[str, str]]) -> set[str]:
-    return {f"{folder}/{name}.safetensors" for reference in references for name in reference.values()}
+def _is_ours(files: Files, path: str) -> bool:
+    """For a file that nothing refers to, the name is not enough: users name files by their hashes too."""
+    if path.endswith(".json"):
+        return is_record(files, path)
+    if path.endswith(".safetensors"):
+        from pipeline.store.tensors import read_content  # torch takes seconds to import, and is seldom needed here
+
+        folder, _, name = path.removesuffix(".safetensors").rpartition("/")
+        return read_content(files, folder, name) is not None
+    return True
 
 
 def _records(store: Store, paths: Iterable[str], folder: str) -> Iterator[tuple[str, Any]]:
@@ -79,43 +88,59 @@ def _records(store: Store, paths: Iterable[str], folder: str) -> Iterator[tuple[
     return ((path, record) for path, record in zip(wanted, records, strict=True) if record)
 
 
-def _listing(key: str, sweep: str | None, labels: Record) -> Listing:
-    return Listing(key, sweep, *(labels[name] for name in ("method", "order", "seed", "fraction")))
+def _add_sweeps(found: Inventory, store: Store) -> None:
+    for path, record in _records(store, found.sizes, "sweeps"):
+        listings = listings_of([Sweep.from_json(record)])
+        found.sweeps[path] = {listing.key for listing in listings}
+        found.listings.update(listings)
+
+
+def _add_trials(found: Inventory, store: Store) -> None:
+    by_key: dict[str, set[str]] = defaultdict(set)
+    for path in found.sizes:
+        if path.partition("/")[0] in _TRIAL_FOLDERS and not path.endswith(".partial"):
+            by_key[path.split("/")[1].partition(".")[0]].add(path)
+    planned = {listing.key for listing in found.listings}
+    for (key, paths), result in zip(by_key.items(), store.results(by_key), strict=True):
+        records = {path for path in paths if path.startswith("results/")}
+        if result:
+            tensors = {tensor_path(MODELS, name) for name in result.model_files()}
+            found.owned[key] = records | (tensors & found.sizes.keys())
+            if key not in planned:
+                labels = {name: result.labels[name] for name in ("method", "order", "seed", "fraction")}
+                found.listings.add(Listing(key, **labels))
+        elif key in planned and paths != records:
+            found.owned[key] = paths - records
+    found.listings = {listing for listing in found.listings if listing.key in found.owned}
+
+
+def _add_cache(found: Inventory, store: Store) -> None:
+    models = found.files_of(found.owned)
+    for path, record in _records(store, found.sizes, SHARED):
+        names = [name for name in record["tensors"].values() if tensor_path(MODELS, name) not in models]
+        own = {tensor_path(SHARED_TENSORS, name) for name in names}
+        if own <= found.sizes.keys():
+            found.cache |= {path, *own}
 
 
 def take_inventory(store: Store) -> Inventory:
-    found = Inventory({path: size for folder in FOLDERS for path, size in _walk(store.files, folder)})
-    by_key: dict[str, set[str]] = defaultdict(set)
-    for path in found.sizes:
-        if path.partition("/")[0] in TRIAL_FOLDERS and not path.endswith(".partial"):
-            by_key[path.split("/")[1].partition(".")[0]].add(path)
-    for path, record in _records(store, found.sizes, "sweeps"):
-        name, trials = record["plan"]["name"], record["plan"]["trials"]
-        found.sweeps[path] = {trial["key"] for trial in trials}
-        found.listings |= {_listing(trial["key"], name, trial) for trial in trials}
-    planned = {listing.key for listing in found.listings}
-    for (key, paths), result in zip(by_key.items(), store.results(by_key), strict=True):
-        if result:
-            tensors = _tensor_paths(MODELS, (result["model"] or {}).values()) & found.sizes.keys()
-            found.owned[key] = {path for path in paths if path.startswith("results/")} | tensors
-            if key not in planned:
-                found.listings.add(_listing(key, None, result["labels"]))
-        elif key in planned and (unfinished := {path for path in paths if not path.startswith("results/")}):
-            found.owned[key] = unfinished
-    found.listings = {listing for listing in found.listings if listing.key in found.owned}
-    models = found.files_of(found.owned)
-    for path, record in _records(store, found.sizes, SHARED):
-        lacking = {f"{SHARED}/{name}" for name in _tensor_paths(MODELS, [record["tensors"]]) - models}
-        if lacking <= found.sizes.keys():
-            found.cache |= {path, *lacking}
+    found = Inventory(_sizes(store.files))
+    _add_sweeps(found, store)
+    _add_trials(found, store)
+    _add_cache(found, store)
+    unclaimed = list(found.left_overs())
+    verdicts = each(store.files, lambda path: _is_ours(store.files, path), unclaimed)
+    for path, is_ours in zip(unclaimed, verdicts, strict=True):
+        if not is_ours:
+            del found.sizes[path]
     return found
 
 
 def remove_files(store: Store, paths: Collection[str]) -> None:
     """Records go before their tensors, so that a stop half way leaves only left-overs."""
-    for folder in FOLDERS:
-        for _ in each(store.files, store.files.remove, [path for path in paths if path.startswith(f"{folder}/")]):
-            pass
-    for folder in {path.rpartition("/")[0] for path in paths if path.startswith("work/") and path.count("/") > 1}:
-        if not store.files.names(folder):
+    assert isinstance(store.files, LocalFiles | ObjectFiles)
+    for folder in _PATHS:
+        store.remove(path for path in paths if path.startswith(f"{folder}/"))
+    for folder in {path.rpartition("/")[0] for path in paths if path.startswith("work/")}:
+        if not store.files.walk(folder):
             store.files.remove(folder)

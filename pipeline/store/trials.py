@@ -1,68 +1,78 @@
 """The store's records: sweeps, finished trials, steps of unfinished ones, failures and heartbeats."""
 
+import os
+import socket
 import time
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
 
-from pipeline.digests.content import digest
+import psutil
+
+from halrp.errors import InputError
+from pipeline.plan import Plan
 from pipeline.store.files import Files, each, open_files
-from pipeline.store.records import read_record, write_record
-
-if TYPE_CHECKING:
-    from pipeline.plan import Plan
-
-Record = dict[str, Any]
+from pipeline.store.manifests import read_steps
+from pipeline.store.records import Record, read_folder, read_record, write_record
+from pipeline.store.results import Result, Step
+from pipeline.store.sweeps import Sweep, current_commit
 
 MODELS = "tensors"
 SHARED = "shared"
+SHARED_TENSORS = f"{SHARED}/{MODELS}"
 HEARTBEAT_SECONDS = 5
+
+
+def tensor_path(folder: str, name: str) -> str:
+    return f"{folder}/{name}.safetensors"
 
 
 class Store:
     def __init__(self, files: Files | str) -> None:
         self.files = open_files(files) if isinstance(files, str) else files
+        self.checked_tensors: set[str] = set()  # the files of a frozen base that were found whole, or written
 
-    def result(self, key: str) -> Record | None:
-        """A finished trial: its definition, `steps`, and `model` if that was kept."""
-        return next(filter(None, (read_record(self.files, path) for path in self._result_paths(key))), None)
+    def result(self, key: str) -> Result | None:
+        for path in self._result_paths(key):
+            if record := read_record(self.files, path):
+                return Result.from_json(record)
+        return None
 
-    def results(self, keys: Iterable[str]) -> Iterator[Record | None]:
+    def results(self, keys: Iterable[str]) -> Iterator[Result | None]:
         listed = {name.partition(".")[0] for name in self.files.names("results")}
         return each(self.files, lambda key: self.result(key) if key in listed else None, keys)
 
     def finished(self, keys: Iterable[str]) -> set[str]:
-        return {result["key"] for result in self.results(set(keys)) if result}
+        return {result.key for result in self.results(set(keys)) if result}
 
-    def finish(self, result: Record) -> None:
+    def finish(self, result: Result, replacing: Result | None = None) -> None:
         """Of two sweeps that finish one trial, the first one's result stands."""
-        key = result["key"]
-        if self.result(key) is None:
-            for path in self._result_paths(key):
-                write_record(self.files, path, result, durable=True)
-        self.discard_work(key)
+        standing = self.result(result.key)
+        if standing in (None, replacing) and standing != result:
+            record = result.to_json()
+            for path in self._result_paths(result.key):
+                write_record(self.files, path, record, durable=True)
+        self.discard_work(result.key)
 
     @staticmethod
     def _result_paths(key: str) -> tuple[str, str]:
         """Hours of training end in a few kilobytes, so these are written twice."""
         return f"results/{key}.json", f"results/{key}.copy.json"
 
+    def tensor_files(self, folder: str = MODELS) -> set[str]:
+        """The digests that name the files in `folder`."""
+        return {name.removesuffix(".safetensors") for name in self.files.names(folder)}
+
     @staticmethod
     def work_folder(key: str) -> str:
         return f"work/{key}"
 
-    def checkpoint_path(self, key: str, step: int) -> str:
-        return f"{self.work_folder(key)}/step-{step:05}.json"
-
-    def checkpoints(self, key: str) -> Iterator[Record]:
-        """An unfinished trial's whole step manifests, the latest first. Each has `steps` so far and `model`."""
-        folder = self.work_folder(key)
-        names = sorted((name for name in self.files.names(folder) if name.startswith("step-")), reverse=True)
-        return filter(None, (read_record(self.files, f"{folder}/{name}") for name in names))
-
-    def steps(self, key: str) -> list[Record]:
+    def steps(self, key: str) -> list[Step]:
         """The steps that a trial has done, finished or not."""
-        record = self.result(key) or next(self.checkpoints(key), None) or self.result(key)  # it may finish meanwhile
-        return list(record["steps"]) if record else []
+        result = self.result(key)
+        if result is None:
+            steps = read_steps(self.files, self.work_folder(key))
+            result = self.result(key)  # it may have finished meanwhile
+        return result.steps if result else steps
 
     def discard_work(self, key: str) -> None:
         self.files.remove(self.work_folder(key))
@@ -72,40 +82,71 @@ class Store:
         write_record(self.files, f"failures/{key}.json", {"key": key, "cause": cause, "details": details})
 
     def failures(self) -> dict[str, str]:
-        return {record["key"]: record["cause"] for record in self._all("failures")}
+        return {record["key"]: record["cause"] for record in read_folder(self.files, "failures")}
 
-    def add_sweep(self, plan: "Plan") -> None:
-        content = plan.to_json()
-        path = f"sweeps/{digest(content)}.json"
-        if read_record(self.files, path) is None:
-            write_record(self.files, path, {"started": time.time(), "plan": content}, durable=True)
+    def add_sweep(self, plan: Plan, settings: Record | None = None) -> Sweep:
+        """Record that `plan` is run now. One that has run before keeps its first time and commit."""
+        path = f"sweeps/{plan.digest}.json"
+        now = time.time()
+        if record := read_record(self.files, path):
+            earlier = Sweep.from_json(record)
+            sweep = replace(earlier, last_run=now, settings=settings or earlier.settings)
+        else:
+            sweep = Sweep(plan, started=now, last_run=now, settings=settings or {}, commit=current_commit())
+        write_record(self.files, path, sweep.to_json(), durable=True)
+        return sweep
 
-    def sweeps(self) -> "list[tuple[float, Plan]]":
-        """(when it first ran, its plan), the oldest first."""
-        from pipeline.plan import Plan
+    def sweeps(self) -> list[Sweep]:
+        """The one that started first comes first."""
+        return sorted(map(Sweep.from_json, read_folder(self.files, "sweeps")), key=lambda sweep: sweep.started)
 
-        records = sorted(self._all("sweeps"), key=lambda record: record["started"])
-        return [(record["started"], Plan.from_json(record["plan"])) for record in records]
+    def sweep(self, start: str) -> Sweep:
+        """The one whose id starts so."""
+        sweeps = self.sweeps()
+        found = [sweep for sweep in sweeps if sweep.id.startswith(start.strip().lower())]
+        if len(found) != 1:
+            ids = ", ".join(sweep.id for sweep in (found or sweeps)[-20:]) or "none"
+            raise InputError(f"{start!r} starts the id of {len(found)} sweeps in {self.files.location}. It has: {ids}.")
+        return found[0]
 
     def beat(self, driver: str, running: dict[str, int]) -> None:
         """Say which trials a driver is running, and how many steps each has done."""
-        write_record(self.files, self.heartbeat_path(driver), {"time": time.time(), "running": running})
+        record = {"time": time.time(), "running": running, "machine": _machine(), "pid": os.getpid()}
+        write_record(self.files, self.heartbeat_path(driver), record)
 
     @staticmethod
     def heartbeat_path(driver: str) -> str:
         return f"live/{driver}.json"
 
     def live(self) -> list[dict[str, int]]:
-        """The running trials of each driver that was heard from lately."""
-        now = time.time()
-        return [record["running"] for record in self._all("live") if now - record["time"] < 6 * HEARTBEAT_SECONDS]
+        """The running trials of each driver that was heard from lately, and is not known to have died since."""
+        return [record["running"] for record in read_folder(self.files, "live") if _is_alive(record)]
 
     def leave(self, driver: str, complete: bool) -> None:
         """The last driver to leave, with its sweep complete, drops the tensors that were kept only for sharing."""
         self.files.remove(self.heartbeat_path(driver))
-        if complete and not self.live():
-            self.files.remove(f"{SHARED}/{MODELS}")
+        present = self.tensor_files(SHARED_TENSORS) if complete and not self.live() else set()
+        if present:
+            written = {name for record in read_folder(self.files, SHARED) for name in record["tensors"].values()}
+            self.remove(tensor_path(SHARED_TENSORS, name) for name in present & written)
 
-    def _all(self, folder: str) -> Iterator[Record]:
-        paths = [f"{folder}/{name}" for name in self.files.names(folder)]
-        return filter(None, each(self.files, lambda path: read_record(self.files, path), paths))
+    def remove(self, paths: Iterable[str]) -> None:
+        for _ in each(self.files, self.files.remove, paths):
+            pass
+
+
+def _machine() -> str:
+    """Equal for two processes only if a process id means the same to both, which containers can break."""
+    namespace = "/proc/self/ns/pid"
+    return f"{socket.gethostname()} {os.readlink(namespace) if os.path.islink(namespace) else ''}"
+
+
+def _is_alive(heartbeat: Record) -> bool:
+    if time.time() - heartbeat["time"] >= 6 * HEARTBEAT_SECONDS:
+        return False
+    if heartbeat.get("machine") != _machine():
+        return True
+    try:
+        return bool(psutil.Process(heartbeat["pid"]).status() != psutil.STATUS_ZOMBIE)
+    except psutil.Error:
+        return psutil.pid_exists(heartbeat["pid"])

@@ -1,10 +1,12 @@
 """Compute once what several trials have in common, such as a first task."""
 
-import time
-from collections.abc import Callable
+import math
+import sys
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import asdict, is_dataclass
+from dataclasses import asdict, dataclass, is_dataclass
 from functools import cache
+from types import FunctionType
 from typing import Any
 
 from torch import Tensor
@@ -16,65 +18,116 @@ from pipeline.digests.code import code_digest
 from pipeline.digests.content import digest
 from pipeline.store.files import Files
 from pipeline.store.records import read_record, write_record
-from pipeline.store.tensors import Packed, digest_tensors, read_parts
-from pipeline.store.trials import MODELS, SHARED
+from pipeline.store.tensors import Packer, read_parts
+from pipeline.store.trials import MODELS, SHARED, SHARED_TENSORS
+from pipeline.worker.meter import Meter, Peaks
 
-_FOLDER = f"{SHARED}/{MODELS}"
 loaded_code = cache(code_digest)  # a worker imports a module once, and so hashes it once
 
 
-def _identity(value: Any) -> Any:
-    if isinstance(value, Tensor):
-        return digest_tensors({"": value})
-    if is_dataclass(value) and not isinstance(value, type):
-        return [type(value).__qualname__, asdict(value)]
-    if isinstance(value, dict):
-        return [(key, _identity(item)) for key, item in value.items()]
-    return [_identity(item) for item in value] if isinstance(value, list | tuple) else value
+class _Unnameable(Exception):
+    """A phase depends on something that no digest can stand for."""
 
 
-class SharingTrainer(Trainer):
-    """Looks for a phase's result in the store first. What it finds there is charged at its original cost."""
+def storable(scalars: Iterable[tuple[str, float]]) -> list[tuple[str, float | None]]:
+    """JSON has no infinity and no NaN."""
+    return [(name, value if math.isfinite(value) else None) for name, value in scalars]
 
-    current: Task | None = None  # the task that is being learned
 
-    def share(self, files: Files, context: Any, data: dict[str, str]) -> None:
-        """`context` is all that results depend on beside the recipe and seed; `data` has a digest per task name."""
-        self.files, self.context, self.data = files, context, data
-        self.borrowed_seconds = 0.0
+def _definition(thing: Any) -> list[str]:
+    """Of a function or class that its module's code alone decides: not a bound method, a closure or a partial."""
+    if not isinstance(thing, FunctionType | type):
+        raise _Unnameable
+    found: Any = sys.modules.get(thing.__module__)
+    for name in thing.__qualname__.split("."):
+        found = getattr(found, name, None)
+    if found is not thing or thing.__module__ == "__main__":
+        raise _Unnameable
+    return [thing.__module__, thing.__qualname__, loaded_code(thing.__module__)]
 
-    def reuse(self, phase: Phase, task: Task, *arguments: Any) -> Tensors:
-        if task is not self.current:  # an edited task is not the data that its name stands for
-            return super().reuse(phase, task, *arguments)
-        inputs = [phase.__module__, phase.__qualname__, loaded_code(phase.__module__), task.key, _identity(arguments)]
-        _, tensors = self.once(task.name, inputs, lambda: (None, Trainer.reuse(self, phase, task, *arguments)))
+
+@dataclass
+class SharedWork:
+    """A trainer's cache. It looks for a result in the store first, and charges what it finds at its original cost."""
+
+    files: Files
+    packer: Packer
+    meter: Meter
+    context: Any  # all that results depend on beside the recipe, the seed and the data
+    data: dict[str, str]  # a digest by task name
+    task: Task | None = None  # the one that is being learned
+
+    def __call__(
+        self, trainer: Trainer, phase: Phase, task: Task, arguments: tuple[Any, ...], compute: Callable[[], Tensors]
+    ) -> Tensors:
+        if task is not self.task:  # an edited task is not the data that its name stands for
+            return compute()
+        try:
+            with self.meter.paused():
+                inputs = [_definition(phase), task.key, self._identity(arguments)]
+        except _Unnameable:
+            return compute()
+        _, tensors = self.once(trainer, task.name, inputs, lambda: (None, compute()))
         return tensors
 
-    def once(self, task: str, inputs: Any, compute: Callable[[], tuple[Any, Tensors]]) -> tuple[Any, Tensors]:
-        """`compute` gives a JSON value and tensors, which `inputs` and the task's data fully decide."""
-        path = f"{SHARED}/{digest(self.context, asdict(self.recipe), self.seed, self.data[task], inputs)}.json"
-        start = time.perf_counter()
-        if (found := read_record(self.files, path)) and (
-            parts := read_parts(self.files, [_FOLDER, MODELS], {"": found["tensors"]})
-        ):
-            self.updates += found["updates"]
-            self.losses += found["losses"]
-            self.borrowed_seconds += found["seconds"] - (time.perf_counter() - start)
-            return found["value"], _settled(parts[""], self)
-        clock, updates, epochs = self.clock(), self.updates, len(self.losses)
-        value, tensors = compute()
-        end = time.perf_counter()
-        cost = {"seconds": self.clock() - clock, "updates": self.updates - updates, "losses": self.losses[epochs:]}
-        packed = Packed({"": tensors})
-        with suppress(FileNotFoundError):  # a sweep that ends clears the folder
-            packed.write(self.files, _FOLDER, packed.contents)
-            write_record(self.files, path, cost | {"value": value, "tensors": packed.references[""]})
-        self.borrowed_seconds -= time.perf_counter() - end
-        return value, _settled(tensors, self)
+    def _identity(self, value: Any) -> Any:
+        if value is None or type(value) in (bool, int, float, str):
+            return value
+        if isinstance(value, Tensor):
+            return {"tensor": self.packer.digest({"tensor": value})}
+        if type(value) is dict:
+            return {"dict": [[self._identity(key), self._identity(item)] for key, item in value.items()]}
+        if type(value) in (list, tuple):
+            return {type(value).__name__: [self._identity(item) for item in value]}
+        if is_dataclass(value) and not isinstance(value, type) and hasattr(value, "__dict__"):
+            return [_definition(type(value)), self._identity(vars(value))]
+        return _definition(value)
 
-    def clock(self) -> float:
-        """Seconds, as a trial on its own would count them."""
-        return time.perf_counter() + self.borrowed_seconds
+    def once(
+        self, trainer: Trainer, task: str, inputs: Any, compute: Callable[[], tuple[Any, Tensors]]
+    ) -> tuple[Any, Tensors]:
+        """`compute` gives a JSON value and tensors, which `inputs` and the task's data fully decide."""
+        name = digest(self.context, asdict(trainer.recipe), trainer.seed, self.data[task], inputs)
+        path = f"{SHARED}/{name}.json"
+        with self.meter.paused():
+            found = self._take(trainer, path)
+        return found or self._compute(trainer, path, compute)
+
+    def _take(self, trainer: Trainer, path: str) -> tuple[Any, Tensors] | None:
+        record = read_record(self.files, path)
+        if record is None:
+            return None
+        parts = read_parts(self.files, [SHARED_TENSORS, MODELS], {"": record["tensors"]}, self.packer.base)
+        if parts is None:
+            return None
+        trainer.updates += record["updates"]
+        trainer.history.extend((phase, losses) for phase, losses in record["history"])
+        trainer.scalars.extend((name, math.nan if value is None else value) for name, value in record["scalars"])
+        self.meter.charge(record["seconds"], Peaks(**record["peaks"]))
+        return record["value"], _settled(parts[""], trainer)
+
+    def _compute(self, trainer: Trainer, path: str, compute: Callable[[], tuple[Any, Tensors]]) -> tuple[Any, Tensors]:
+        updates = trainer.updates
+        phases = len(trainer.history)
+        scalars = len(trainer.scalars)
+        start = self.meter.clock()
+        with self.meter.peaks() as peaks:
+            value, tensors = compute()
+        record = {
+            "value": value,
+            "seconds": self.meter.clock() - start,
+            "peaks": asdict(peaks),
+            "updates": trainer.updates - updates,
+            "history": trainer.history[phases:],
+            "scalars": storable(trainer.scalars[scalars:]),
+        }
+        with self.meter.paused():
+            tensors = _settled(tensors, trainer)
+            packed = self.packer.pack({"": tensors})
+            with suppress(FileNotFoundError):  # the folder may just have been cleared
+                packed.write(self.files, SHARED_TENSORS, packed.contents.keys() - self.packer.base.keys())
+                write_record(self.files, path, record | {"tensors": packed.references[""]})
+        return value, tensors
 
 
 def _settled(tensors: Tensors, trainer: Trainer) -> Tensors:

@@ -1,29 +1,40 @@
-"""Build a trial's method and tasks, and score them. This module's code is part of every trial's key."""
+"""Build a trial's method and tasks. This module's code is part of every trial's key."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
+from torch import nn
 
 from halrp.data.examples import Examples, Task
 from halrp.inputs import Resizing
 from halrp.method import Method
 from halrp.registry import find_method, find_model
 from halrp.settings import Recipe
-from halrp.training.trainer import Trainer
+from halrp.training.trainer import PhaseCache, Trainer
 
 if TYPE_CHECKING:
     from pipeline.plan import Backbone, Setup, TaskDefinition
 
 
-def build_method(setup: "Setup", model: "Backbone", seed: int, device: str, trainer: Any = Trainer) -> Method:
-    kind, body = find_method(setup.method), find_model(model.name, model.shape)
+def build_method(
+    setup: "Setup",
+    model: "Backbone",
+    seed: int,
+    device: str,
+    cache: PhaseCache | None = None,
+    make_body: Callable[[], nn.Module] | None = None,
+) -> Method:
+    """`make_body` stands in for the function that `model` names."""
+    kind = find_method(setup.method)
+    make_body = make_body or find_model(model.name, model.shape)
     recipe = Recipe(**setup.recipe)
-    return kind(
-        trainer(body, model.shape, recipe, seed=seed, device=device, pretrained=model.pretrained),
-        kind.Settings(**setup.settings),
+    trainer = Trainer(
+        make_body, model.shape, recipe, seed=seed, device=device, pretrained=model.pretrained, cache=cache
     )
+    return kind(trainer, kind.Settings(**setup.settings))
 
 
 @dataclass(frozen=True)
@@ -55,12 +66,3 @@ class TaskData:
         assert train is not None
         key = self.name if seeding == "task" else f"{order}/{order.index(self.identity)}"
         return Task(self.name, len(self.definition.labels), train, self.examples("val"), key)
-
-    def score(self, method: Method) -> list[float | None]:
-        """[test accuracy, validation accuracy] in per cent; None for a split without examples."""
-        splits = [self.examples("test"), self.examples("val")]
-        logits = iter(method.logits(self.name, *filter(None, splits)))
-        return [
-            100 * int((next(logits).argmax(1).cpu() == split.labels).sum()) / len(split) if split else None
-            for split in splits
-        ]

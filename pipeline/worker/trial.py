@@ -3,24 +3,26 @@
 import socket
 import time
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
+import numpy as np
 import torch
 
 from halrp.errors import InputError
 from halrp.kernels.processor import cpu_info
 from halrp.method import Method
 from halrp.registry import module_of
-from halrp.training.hardware import recycled_memory
-from pipeline.data.source import Arrays
-from pipeline.data.streams import rows_key
+from halrp.training.hardware import pick_device, recycled_memory
 from pipeline.digests.content import digest
-from pipeline.plan import TRIAL_CODE, Plan, Trial
+from pipeline.plan import SCORING_CODE, TRIAL_CODE, Plan, Trial, rows_key
 from pipeline.store.models import Checkpoints, keep_model, load_model
-from pipeline.store.tensors import Packed, Reference
-from pipeline.store.trials import Record, Store
-from pipeline.worker import memory
-from pipeline.worker.sharing import SharingTrainer, loaded_code
+from pipeline.store.results import Reference, Result, Step
+from pipeline.store.tensors import Packed, Packer, read_parts
+from pipeline.store.trials import MODELS, Store
+from pipeline.worker.backbone import verified
+from pipeline.worker.meter import Meter
+from pipeline.worker.scoring import Score, scenario_of
+from pipeline.worker.sharing import SharedWork, loaded_code, storable
 from pipeline.worker.tasks import TaskData, build_method
 
 CHECKED_EXAMPLES = 16  # of each task, on which the saved model must give the trained one's logits
@@ -31,8 +33,8 @@ class Inputs:
     """What all trials of a sweep read."""
 
     plan: Plan
-    sources: dict[str, Arrays]
-    rows: Arrays
+    sources: dict[str, dict[str, np.ndarray]]
+    rows: dict[str, np.ndarray]
 
     def tasks(self, trial: Trial) -> list[TaskData]:
         """In learning order."""
@@ -55,130 +57,230 @@ class Placement:
 
 class TrialRun:
     def __init__(self, inputs: Inputs, trial: Trial, store: Store, placement: Placement) -> None:
-        self.plan, self.trial, self.store, self.placement = inputs.plan, trial, store, placement
-        self.setup, self.order = self.plan.setups[trial.method], self.plan.orders[trial.order]
+        self.plan = inputs.plan
+        self.trial = trial
+        self.store = store
+        self.placement = placement
+        self.setup = self.plan.setups[trial.method]
+        self.order = self.plan.orders[trial.order]
         self.tasks = inputs.tasks(trial)
+        self.scenario = scenario_of(self.plan)
         self._check_code()
-        self.checkpoints = Checkpoints(store, trial.key)
-        record, parts = self.checkpoints.resume() or ({"steps": [], "model": {}}, None)
-        self.steps: list[Record] = record["steps"]
-        self.references: dict[str, Reference] = record["model"]
+
+        self.earlier = store.result(trial.key)  # it may have lost its model, or have been scored by other code
+        self.checkpoints = Checkpoints(store, trial.key, self.plan.scoring)
         # Sums are split by thread, so the count reaches the last bit of a result.
-        torch.set_num_threads(self.steps[0]["threads"] if self.steps else placement.threads)
-        self.method = build_method(self.setup, self.plan.model, trial.seed, placement.device, SharingTrainer)
-        assert isinstance(self.method.trainer, SharingTrainer)
-        self.trainer = self.method.trainer
-        hardware = [self._device_name(), torch.get_num_threads(), torch.__version__, 0 < placement.gpu_share < 1]
-        data = {str(task): value for task, value in enumerate(self.plan.split(trial).digests)}
-        self.trainer.share(store.files, [asdict(self.plan.model), hardware], data)
+        manifests = self.checkpoints.manifests
+        torch.set_num_threads(manifests[0].step.threads if manifests else placement.threads)
+
+        self.meter = Meter(pick_device(placement.device))
+        self.packer = Packer()
+        self.shared_work = self._shared_work()
+        self.make_body = verified(self.plan.model)
+        self.method = self._new_method()
+        self.packer.add_base(self._base())
+        parts = self.checkpoints.resume(self.packer.base)
         if parts:
             self.method.restore(parts)
+        self.steps = [manifest.step for manifest in self.checkpoints.manifests]
 
     def _check_code(self) -> None:
-        model = self.plan.model
-        here = (
-            loaded_code(module_of("methods", self.setup.method)),
-            loaded_code(module_of("models", model.name), TRIAL_CODE),
-        )
-        if here != (self.setup.code, model.code):
+        planned = {
+            (module_of("methods", self.setup.method),): self.setup.code,
+            (module_of("models", self.plan.model.name), TRIAL_CODE): self.plan.model.code,
+            (SCORING_CODE,): self.plan.scoring,
+        }
+        if any(loaded_code(*modules) != code for modules, code in planned.items()):
             raise InputError(f"The code on {socket.gethostname()} differs from the code that planned this sweep.")
 
+    def _base(self) -> list[torch.Tensor]:
+        """The model's own tensors that a method's state may hold as they are."""
+        trainer = self.method.trainer
+        return [each for each in trainer.headless().tensors().values() if trainer.pretrained or not each.requires_grad]
+
     def _device_name(self) -> str:
-        device = self.trainer.device
+        device = self.meter.device
         return torch.cuda.get_device_name(device) if device.type == "cuda" else cpu_info().get("model name", "CPU")
 
-    def run(self, keep: bool, until: int | None = None) -> Iterator[Record]:
+    def _shared_work(self) -> SharedWork:
+        shares_gpu = 0 < self.placement.gpu_share < 1
+        hardware = [self._device_name(), torch.get_num_threads(), torch.__version__, shares_gpu]
+        data = {str(task): value for task, value in enumerate(self.plan.split(self.trial).digests)}
+        return SharedWork(self.store.files, self.packer, self.meter, [self.plan.model.to_json(), hardware], data)
+
+    def _new_method(self) -> Method:
+        device = self.placement.device
+        return build_method(self.setup, self.plan.model, self.trial.seed, device, self.shared_work, self.make_body)
+
+    def run(self, keep: bool, until: int | None = None) -> Iterator[Step]:
         """Yields each step once it is stored. With `until`, it stops after that many and can go on later."""
-        key = self.trial.key
-        while len(self.steps) < (until or len(self.tasks)):
-            if self.store.result(key):  # another sweep has finished it
-                return self.store.discard_work(key)
-            state = self._step()
+        result = self.earlier and self._brought_up_to_date(self.earlier, keep)
+        while not result and len(self.steps) < (until or len(self.tasks)):
+            step, state = self._step()
+            self.steps.append(step)
+            # The last step is stored only as the result, so no second run can skip the check of the saved model.
+            if len(self.steps) == len(self.tasks):
+                self._finish(state, keep)
+                yield step
+                return
+            if len(self.steps) == 1:  # to fail now, and not after hours
+                self._check_restored(type(self.method)(self.method.trainer, self.method.settings), self.method.parts())
             try:
-                self.checkpoints.save(self.steps, state)
-            except FileNotFoundError:  # that sweep has just cleared the folder
-                if not self.store.result(key):
+                self.checkpoints.save(step, state, self.packer.base)
+            except FileNotFoundError:  # another sweep has just finished it, and cleared the folder
+                if not self._finished_elsewhere():
                     raise
-            yield self.steps[-1]
-        if len(self.steps) == len(self.tasks):
-            self._finish(keep)
+            yield step
+            result = self._finished_elsewhere()
+        if result:
+            self.steps = result.steps
+            self.store.finish(result, replacing=self.earlier)
+
+    def _finished_elsewhere(self) -> Result | None:
+        result = self.store.result(self.trial.key)
+        return None if result == self.earlier else result
 
     @recycled_memory()
-    def _step(self) -> Packed:
-        method, trainer, data = self.method, self.trainer, self.tasks[len(self.steps)]
-        memory.reset_peaks(trainer.device)
-        start, updates, trainer.losses = trainer.clock(), trainer.updates, []
-        if method.joint:
-            method.stream = [each.task(self.order, self.plan.seeding) for each in self.tasks]
-        trainer.current = data.task(self.order, self.plan.seeding).to(trainer.device)
-        method.step(trainer.current)
-        trainer.current, method.stream, train_seconds = None, (), trainer.clock() - start
+    def _step(self) -> tuple[Step, Packed]:
+        method = self.method
+        trainer = method.trainer
+        data = self.tasks[len(self.steps)]
+        trainer.history.clear()
+        trainer.scalars.clear()
+        updates = trainer.updates
+        settled = set() if method.forgets else {f"task/{name}" for name in method.tasks}
 
-        state = Packed(method.parts())
-        accuracy, val_accuracy = zip(*self._scores(state.references), strict=True)
-        self.references = state.references
-        self.steps.append(
-            {
-                "task": data.identity,
-                "accuracy": accuracy,
-                "val_accuracy": val_accuracy,
-                "ranks": method.ranks(method.tasks[data.name]),
-                "losses": trainer.losses,
-                "seconds": trainer.clock() - start,
-                "train_seconds": train_seconds,
-                "updates": trainer.updates - updates,
-                "peak_memory_bytes": memory.host_peak(),
-                "peak_gpu_bytes": memory.gpu_peak(trainer.device),
-                "total_gpu_bytes": memory.gpu_total(trainer.device),
-                **asdict(method.size()),
-                "device": trainer.device.type,
-                "device_name": self._device_name(),
-                "host": socket.gethostname(),
-                "gpu": self.placement.gpu,
-                "gpu_share": self.placement.gpu_share,
-                "threads": torch.get_num_threads(),
-                "torch": str(torch.__version__),
-                "time": time.time(),
-            }
+        with self.meter.peaks() as peaks:
+            start = self.meter.clock()
+            self._learn(data)
+            train_seconds = self.meter.clock() - start
+            state = self.packer.pack_state(method.parts(), settled)
+            scores = list(self._scores(state.references))
+        size = method.size()
+        step = Step(
+            task=data.identity,
+            accuracy=[score.accuracy for score in scores],
+            val_accuracy=[score.val_accuracy for score in scores],
+            ranks={layer: list(ranks) for layer, ranks in method.ranks(method.tasks[data.name]).items()},
+            history=list(trainer.history),
+            scalars=storable(trainer.scalars),
+            seconds=self.meter.clock() - start,
+            train_seconds=train_seconds,
+            updates=trainer.updates - updates,
+            peak_memory_bytes=peaks.host,
+            peak_gpu_bytes=peaks.gpu,
+            total_gpu_bytes=self.meter.gpu_total(),
+            parameters=size.parameters,
+            stored_bytes=size.stored_bytes,
+            learning_parameters=size.learning_parameters,
+            learning_bytes=size.learning_bytes,
+            increment=size.increment,
+            device=trainer.device.type,
+            device_name=self._device_name(),
+            host=socket.gethostname(),
+            gpu=self.placement.gpu,
+            gpu_share=self.placement.gpu_share,
+            threads=torch.get_num_threads(),
+            torch=str(torch.__version__),
+            time=time.time(),
         )
-        return state
+        return step, state
 
-    def _scores(self, references: dict[str, Reference]) -> Iterator[list[float | None]]:
-        """Of each task so far. An old one is scored again only if the tensors that it is built from have changed."""
-        *old, new = self.tasks[: len(self.steps) + 1]
+    def _learn(self, data: TaskData) -> None:
+        if self.method.joint:
+            self.method.stream = [each.task(self.order, self.plan.seeding) for each in self.tasks]
+        task = data.task(self.order, self.plan.seeding).to(self.method.trainer.device)
+        self.shared_work.task = task
+        self.method.step(task)
+        self.shared_work.task = None
+        self.method.stream = ()
+        if not self.packer.base_is_unwritten():
+            self._refuse_changed_base()
+
+    def _refuse_changed_base(self) -> None:
+        raise InputError(
+            f"{self.setup.method} wrote to the pretrained model's own tensors, which all tasks start from. "
+            "Clone what `pretrained_body()` gives before you change it."
+        )
+
+    def _scores(self, references: dict[str, Reference]) -> Iterator[Score]:
+        """Of each task so far. An old one is scored again only if the tensors that decide its score have changed."""
+        learned = self.tasks[: len(self.steps) + 1]
+        *old, new = learned
+        before = self.checkpoints.references
         for position, data in enumerate(old):
-            if all(references[part] == self.references[part] for part in ("shared", f"task/{data.name}")):
-                yield [self.steps[-1][name][position] for name in ("accuracy", "val_accuracy")]
+            if all(references[part] == before.get(part) for part in self.scenario.parts(data, learned)):
+                yield Score(self.steps[-1].accuracy[position], self.steps[-1].val_accuracy[position])
             else:
-                yield data.score(self.method)
-        inputs = ["score", digest(self.setup.identity()), references["shared"], references[f"task/{new.name}"]]
-        yield self.trainer.once(new.name, inputs, lambda: (new.score(self.method), {}))[0]
+                yield self.scenario.score(self.method, data, learned)
 
-    def _finish(self, keep: bool) -> None:
-        result = {
-            "key": self.trial.key,
-            "labels": self.plan.labels(self.trial),
-            "setup": asdict(self.setup),
-            "network": asdict(self.plan.model),
-            "tasks": {data.name: asdict(data.definition) for data in self.tasks},
-            "steps": self.steps,
-            "model": self.references if keep else None,
-        }
+        deciding = {part: references[part] for part in self.scenario.parts(new, learned)}
+        inputs = [self.plan.scoring, digest(self.setup.identity()), deciding]
+        score, _ = self.shared_work.once(
+            self.method.trainer, new.name, inputs, lambda: (self.scenario.score(self.method, new, learned), {})
+        )
+        yield Score(*score)
+
+    def _finish(self, state: Packed, keep: bool) -> None:
+        result = Result(
+            key=self.trial.key,
+            labels=self.plan.labels(self.trial),
+            setup=asdict(self.setup),
+            network=self.plan.model.to_json(),
+            tasks={data.name: asdict(data.definition) for data in self.tasks},
+            steps=self.steps,
+            model=state.references if keep else None,
+            scoring=self.plan.scoring,
+        )
+        if not self.packer.base_is_intact():
+            self.store.discard_work(self.trial.key)
+            self._refuse_changed_base()
+        parts = self.method.parts()
         if keep:
-            keep_model(self.store, Packed(self.method.parts()))
-        reloaded = build_method(self.setup, self.plan.model, self.trial.seed, self.placement.device)
-        reloaded.restore(load_model(self.store, result) if keep else self.method.parts(), copy=keep)
-        self._check_equal(reloaded)
-        self.store.finish(result)
+            keep_model(self.store, state, self.packer.base)
+            parts = load_model(self.store, result, self.packer.base)
+        self._check_restored(self._new_method(), parts)
+        self.store.finish(result, replacing=self.earlier)
 
     @recycled_memory()
-    def _check_equal(self, reloaded: Method) -> None:
-        for data in self.tasks:
+    def _check_restored(self, fresh: Method, parts: dict[str, dict[str, torch.Tensor]]) -> None:
+        """A trial that fails it loses its steps: resumed from them, it would compare two restored methods."""
+        fresh.restore(parts, copy=False)
+        for data in self.tasks[: len(self.steps)]:
             examples = data.examples("train", CHECKED_EXAMPLES)
             assert examples is not None
-            (trained,), (loaded,) = (method.logits(data.name, examples) for method in (self.method, reloaded))
+            (trained,) = self.method.logits(data.name, examples)
+            (loaded,) = fresh.logits(data.name, examples)
             if not torch.allclose(trained, loaded, rtol=1e-3, atol=1e-4):
+                self.store.discard_work(self.trial.key)
                 raise InputError(
                     f"The saved model gives other logits for task {data.name} than the trained one. "
                     "A method must keep all that it learns in `shared`, `tasks` and `memory`."
                 )
+
+    def _brought_up_to_date(self, result: Result, keep: bool) -> Result | None:
+        """`result` as this plan needs it, if that takes no training."""
+        if keep and not result.model_files() <= self.store.tensor_files():
+            return None
+        if result.scoring == self.plan.scoring:
+            return result
+        parts = result.model and read_parts(self.store.files, [MODELS], result.model, self.packer.base)
+        if not parts:
+            return None
+        final = self._new_method()
+        final.restore(parts, copy=False)
+        with recycled_memory():
+            scores = [self.scenario.score(final, data, self.tasks) for data in self.tasks]
+
+        last = result.steps[-1]
+        if scores == list(zip(last.accuracy, last.val_accuracy, strict=True)):  # the change has moved no figure
+            return replace(result, scoring=self.plan.scoring)
+        if not self.scenario.scores_stay(final):
+            return None
+        accuracy = [score.accuracy for score in scores]
+        val_accuracy = [score.val_accuracy for score in scores]
+        steps = [
+            replace(step, accuracy=accuracy[:count], val_accuracy=val_accuracy[:count])
+            for count, step in enumerate(result.steps, start=1)
+        ]
+        return replace(result, steps=steps, scoring=self.plan.scoring)

@@ -26,7 +26,9 @@ def sample(request, tmp_path):
 
 def test_a_store_gives_its_tables_and_its_models(sample):
     store = Store(str(sample / "store"))
-    ((_, plan),) = store.sweeps()
+    (sweep,) = store.sweeps()
+    plan = sweep.plan
+    assert (sample / f"store/sweeps/{plan.digest}.json").exists()  # so its id never changes
     for name in ("accuracy", "ranks", "resources", "trials"):
         stored = table(sample / "tables", name)
         assert len(stored) and evaluate(plan, store)[name].to_pandas()[stored.columns].equals(stored)

@@ -1,6 +1,7 @@
 """`halrp store`, on synthetic records and on trials that really trained."""
 
 import pytest
+import torch
 
 from benchmarks.synthetic_store import synthetic_plan, synthetic_store
 from halrp import Trainer
@@ -10,6 +11,7 @@ from pipeline.store.files import ObjectFiles
 from pipeline.store.inventory import remove_files, take_inventory
 from pipeline.store.models import load_model
 from pipeline.store.records import write_record
+from pipeline.store.tensors import Packer
 from pipeline.store.trials import Store
 from pipeline.worker.trial import Placement, TrialRun
 from tests.results import HOSTILE, halrp
@@ -71,7 +73,7 @@ def test_it_shows_what_would_go_and_asks(store, workspace):
     halrp("store", "remove", "--sweep", "first", answer="", status=1)
     assert contents(workspace) == before
     halrp("store", "remove", "--sweep", "first", answer="y\n")
-    assert [plan.name for _, plan in store.sweeps()] == [HOSTILE]
+    assert [sweep.plan.name for sweep in store.sweeps()] == [HOSTILE]
 
 
 @pytest.mark.parametrize(
@@ -99,7 +101,7 @@ def test_it_refuses_while_a_sweep_is_live_or_starts_during_the_question(store, m
 
 def test_shared_tensors_stay_and_a_removed_trial_trains_again(trained, workspace, monkeypatch):
     (gone, kept), store = trained.plan.trials, trained.store
-    before, model = contents(workspace / ".store"), store.result(gone.key)["model"]
+    before, model = contents(workspace / ".store"), store.result(gone.key).model
     assert f"{sum(before.values()) / 1e6:.1f} MB in all, for 2 trials" in halrp("store")
     output = halrp("store", "remove", gone.key[:8], "--yes")
     assert f"freed {(sum(before.values()) - sum(contents(workspace / '.store').values())) / 1e6:.1f} MB" in output
@@ -110,7 +112,7 @@ def test_shared_tensors_stay_and_a_removed_trial_trains_again(trained, workspace
         Trainer, "fit", lambda self, task, *a, **k: fitted.append(task.name) or fit(self, task, *a, **k)
     )
     train(trained, gone)
-    assert fitted == ["0", "1", "1", "2", "2"] and store.result(gone.key)["model"] == model
+    assert fitted == ["0", "1", "1", "2", "2"] and store.result(gone.key).model == model
 
     halrp("store", "remove", "--sweep", "demo", "--yes")
     assert not contents(workspace / ".store")
@@ -123,10 +125,12 @@ def test_clean_takes_left_overs_and_leaves_unfinished_work(trained, workspace):
     store.files.write("results/notes.txt", b"a user's own file")
     halrp("store", "clean", "--yes")  # the cache's copies of tensors that a finished model has too
     wanted, stray = contents(root), "f" * 32
-    for path in (f"tensors/{stray}.safetensors", f"results/.{stray}.partial", f"results/{stray}.json"):
-        store.files.write(path, b"x" * 100_000)
+    unused = Packer().pack({"": {"weight": torch.ones(50_000)}})
+    unused.write(store.files, "tensors", unused.contents)
+    store.files.write(f"results/.{stray}.partial", b"x" * 100_000)
+    store.files.write(f"results/{stray}.json", store.files.read(f"results/{done.key}.json")[:100])
     for key in (stray, done.key):
-        store.files.write(f"work/{key}/step-00000.json", b"{}")
+        write_record(store.files, f"work/{key}/step-00000.json", {})
     write_record(store.files, f"live/{stray}.json", {"time": 0, "running": {}})
     write_record(store.files, f"shared/{stray}.json", {"tensors": {"": "e" * 32}})
     assert "nothing refers to: 0.3 MB" in halrp("store")

@@ -13,7 +13,8 @@ from pipeline.experiment import Experiment
 from pipeline.store.files import LocalFiles
 from pipeline.store.models import load_model
 from pipeline.store.trials import Store
-from pipeline.worker.tasks import TaskData, build_method
+from pipeline.worker.scoring import KnownTask
+from pipeline.worker.tasks import build_method
 from pipeline.worker.trial import Placement, TrialRun
 
 pytestmark = pytest.mark.usefixtures("workspace")
@@ -32,8 +33,8 @@ def train(sweep, store, trial=None, until=None, keep=True, threads=1):
 
 def outcome(result):
     """All but timings; `model` holds the digest of every tensor."""
-    names = "accuracy", "val_accuracy", "ranks", "losses", "updates", "increment"
-    return result["model"], [[step[name] for name in names] for step in result["steps"]]
+    names = "accuracy", "val_accuracy", "ranks", "history", "updates", "increment"
+    return result.model, [[getattr(step, name) for name in names] for step in result.steps]
 
 
 class Failing(LocalFiles):
@@ -71,8 +72,8 @@ def test_a_resumed_trial_trains_only_what_is_left_with_its_old_thread_count(meth
     first = train(sweep, "store", until=2)
     result = train(sweep, "store", threads=2)
     assert outcome(result) == outcome(expected)
-    assert [step["time"] for step in result["steps"][:2]] == [step["time"] for step in first]
-    assert {step["threads"] for step in result["steps"]} == {1}
+    assert [step.time for step in result.steps[:2]] == [step.time for step in first]
+    assert {step.threads for step in result.steps} == {1}
 
 
 def test_no_damaged_file_is_read_as_a_result_or_loses_one(workspace):
@@ -82,7 +83,7 @@ def test_no_damaged_file_is_read_as_a_result_or_loses_one(workspace):
         whole = path.read_bytes()
         for damaged in (b"", whole[:-9], whole[:-9] + bytes([whole[-9] ^ 1]) + whole[-8:]):
             path.write_bytes(damaged)
-            assert Store("store").result(result["key"]) == result
+            assert Store("store").result(result.key) == result
             if path.suffix == ".safetensors":
                 with pytest.raises(InputError, match="missing or damaged"):
                     load_model(Store("store"), result)
@@ -90,10 +91,10 @@ def test_no_damaged_file_is_read_as_a_result_or_loses_one(workspace):
 
 
 def test_a_record_from_a_newer_release_is_refused_not_retrained(workspace):
-    key = train(experiment(), "store")["key"]
+    key = train(experiment(), "store").key
     path = workspace / f"store/results/{key}.json"
-    assert json.loads(path.read_bytes())["format"] == 1
-    path.write_bytes(path.read_bytes().replace(b'"format": 1', b'"format": 2'))
+    assert json.loads(path.read_bytes())["format"] == 2
+    path.write_bytes(path.read_bytes().replace(b'"format": 2', b'"format": 3'))
     with pytest.raises(InputError, match="newer halrp"):
         Store("store").result(key)
 
@@ -109,7 +110,7 @@ def test_shared_work_is_done_once_and_changes_no_result(monkeypatch):
     assert list(map(outcome, together)) == list(map(outcome, separate))
     assert phases.count("fine-tune") == 4  # two later tasks on each of two bases
     assert phases.count("whole") == 3 + 3 * 2  # each task from scratch, and fine-tuning's later tasks
-    first_steps = [result["steps"][0]["train_seconds"] for result in together if result["steps"][0]["task"] == 0]
+    first_steps = [result.steps[0].train_seconds for result in together if result.steps[0].task == 0]
     assert min(first_steps) > 0.5 * first_steps[0]  # each is charged what the first one paid
 
 
@@ -117,19 +118,19 @@ def test_seeding_by_position_makes_even_stl_differ_between_orders():
     for seeding, models in (("task", 1), ("position", 2)):
         sweep = experiment("stl", ["A", "B"], seeding)
         results = [train(sweep, "store", trial) for trial in sweep.plan.trials]
-        assert len({str(sorted(result["model"]["task/2"].items())) for result in results}) == models
+        assert len({str(sorted(result.model["task/2"].items())) for result in results}) == models
 
 
 @pytest.mark.parametrize(("method", "scorings"), [("stl", 3), ("finetune", 6)])
 def test_an_old_task_is_scored_again_only_if_its_tensors_changed(monkeypatch, method, scorings):
-    sweep, scored, score = experiment(method), [], TaskData.score
-    monkeypatch.setattr(TaskData, "score", lambda self, learned: scored.append(self.name) or score(self, learned))
+    sweep, scored, score = experiment(method), [], KnownTask.score
+    monkeypatch.setattr(KnownTask, "score", lambda *arguments: scored.append(1) or score(*arguments))
     result = train(sweep, "store")
     assert len(scored) == scorings
     saved = build_method(sweep.plan.setups[method], sweep.plan.model, 0, "cpu")
     saved.restore(load_model(Store("store"), result))
-    fresh = [score(data, saved)[0] for data in sweep.inputs().tasks(sweep.plan.trials[0])]
-    assert fresh == result["steps"][-1]["accuracy"]
+    fresh = [score(KnownTask(), saved, data, []).accuracy for data in sweep.inputs().tasks(sweep.plan.trials[0])]
+    assert fresh == result.steps[-1].accuracy
 
 
 def test_a_finished_trial_keeps_each_tensor_once_and_no_state_for_resuming(workspace):
@@ -137,8 +138,8 @@ def test_a_finished_trial_keeps_each_tensor_once_and_no_state_for_resuming(works
     result = train(sweep, "store")
     shutil.rmtree(workspace / "store/shared")
     stored = sum(path.stat().st_size for path in (workspace / "store").rglob("*.safetensors"))
-    assert stored == pytest.approx(result["steps"][-1]["stored_bytes"], rel=0.01)
-    assert train(sweep, "bare", keep=False)["model"] is None and not (workspace / "bare/tensors").exists()
+    assert stored == pytest.approx(result.steps[-1].stored_bytes, rel=0.01)
+    assert train(sweep, "bare", keep=False).model is None and not (workspace / "bare/tensors").exists()
 
 
 def test_a_method_that_keeps_state_outside_its_tensors_is_caught(workspace):
