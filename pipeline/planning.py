@@ -5,10 +5,10 @@ import itertools
 import numpy as np
 
 from halrp.errors import InputError
-from halrp.registry import find_method, is_own, module_of
+from halrp.registry import find_method, is_checkpoint, is_own, module_of, pinned
 from pipeline.config.orders import MAX_ORDERS, can_train_all, one_per_first_task, parse_orders, resolve_orders
 from pipeline.config.schema import Config
-from pipeline.config.setups import model_name
+from pipeline.config.setups import is_pretrained, model_name
 from pipeline.data.source import Arrays
 from pipeline.data.tasks import Prepared
 from pipeline.digests.code import code_digest, file_digests
@@ -46,8 +46,9 @@ def check_grid(config: Config, runs: int) -> None:
 def make_model(config: Config, shape: tuple[int, ...]) -> Backbone:
     from pipeline.worker.backbone import survey_model  # it imports torch, which the first stages do without
 
-    name = model_name(config)
-    if config.pretrained and not is_own(name):
+    name = pinned(model_name(config))
+    pretrained = is_pretrained(config)
+    if pretrained and not is_own(name) and not is_checkpoint(name):
         raise InputError(f"pretrained: {name} has no pretrained weights. Set model to a module:callable that has.")
     try:
         weights, structure, drawn = survey_model(name, shape)
@@ -55,7 +56,7 @@ def make_model(config: Config, shape: tuple[int, ...]) -> Backbone:
         cause = error if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
         raise InputError(f"model: {name}: {cause}") from error
     code = code_digest(module_of("models", name), TRIAL_CODE)
-    return Backbone(name, shape, config.pretrained, code, weights, structure, drawn)
+    return Backbone(name, shape, pretrained, code, weights, structure, drawn)
 
 
 def _files(model: Backbone, setups: dict[str, Setup], scoring: str) -> dict[str, dict[str, str]]:

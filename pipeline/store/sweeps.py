@@ -24,9 +24,6 @@ class Sweep:
     def __iter__(self) -> Iterator[Any]:
         return iter((self.started, self.plan))
 
-    def to_json(self) -> Record:
-        return vars(self) | {"plan": self.plan.to_json()}
-
     @staticmethod
     def from_json(record: Record) -> "Sweep":
         return Sweep(

@@ -4,7 +4,6 @@ import os
 import socket
 import time
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 
 import psutil
 
@@ -88,13 +87,10 @@ class Store:
         """Record that `plan` is run now. One that has run before keeps its first time and commit."""
         path = f"sweeps/{plan.digest}.json"
         now = time.time()
-        if record := read_record(self.files, path):
-            earlier = Sweep.from_json(record)
-            sweep = replace(earlier, last_run=now, settings=settings or earlier.settings)
-        else:
-            sweep = Sweep(plan, started=now, last_run=now, settings=settings or {}, commit=current_commit())
-        write_record(self.files, path, sweep.to_json(), durable=True)
-        return sweep
+        record = read_record(self.files, path) or {"plan": plan.to_json(), "started": now, "commit": current_commit()}
+        record |= {"last_run": now, "settings": settings or record.get("settings", {})}
+        write_record(self.files, path, record, durable=True)
+        return Sweep.from_json(record)
 
     def sweeps(self) -> list[Sweep]:
         """The one that started first comes first."""
