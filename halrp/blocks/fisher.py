@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from halrp.kernels.products import is_plain_linear
 from halrp.network import Network, Tensors
 
 _BATCH = 16  # examples that go together through a network that normalises by the statistics of its batch
@@ -39,7 +40,7 @@ def _linear_calls(network: Network) -> Iterator[dict[str, list[_Call]]]:
 
     with ExitStack() as hooks:
         for name, module, slot in network.layers():
-            if type(module) is nn.Linear and slot == "weight" and module.bias is not None and module.bias.requires_grad:
+            if is_plain_linear(type(module)) and slot == "weight" and getattr(module.bias, "requires_grad", False):
                 hooks.enter_context(module.register_forward_hook(partial(record, name)))
         yield calls
 

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from halrp.kernels.processor import cpu_info
+from halrp.kernels.products import has_slow_mkl, prefers_onednn, product, product_with_each
 
 Pair = tuple[int, int]
 
@@ -81,10 +81,10 @@ def spectral_conv2d(x: Tensor, weight: Tensor, bias: Tensor | None, padding: Pai
     t = _transforms((height, width), (kernel_h, kernel_w), padding, x.dtype)
     pairs = len(t.down) // 2
     z = t.down @ x.permute(2, 3, 0, 1).reshape(height, -1)
-    z = torch.bmm(t.across.expand(pairs, -1, -1), z.view(pairs, 2 * width, -1))
-    factors = t.kernel @ weight.permute(2, 3, 1, 0).reshape(kernel_h * kernel_w, -1)
+    z = product_with_each(t.across, z.view(pairs, 2 * width, -1))
+    factors = product(t.kernel, weight.permute(2, 3, 1, 0).reshape(kernel_h * kernel_w, -1))
     z = torch.bmm(z.view(-1, count, inputs), factors.view(-1, inputs, outputs))
-    z = torch.bmm(t.back_across.expand(pairs, -1, -1), z.view(pairs, -1, count * outputs))
+    z = product_with_each(t.back_across, z.view(pairs, -1, count * outputs))
     z = t.back_down @ z.view(2 * pairs, -1)
     if bias is not None:
         z.add_(bias.repeat(z.shape[1] // outputs))
@@ -95,9 +95,9 @@ def spectral_conv2d(x: Tensor, weight: Tensor, bias: Tensor | None, padding: Pai
 @cache
 def _break_even() -> float:
     """The share of the direct form's multiplications below which the spectral form is faster."""
-    # On AMD's AVX-512 cores torch's matrix products run at 0.4 of its convolutions' rate.
-    slow_products = cpu_info().get("vendor_id") == "AuthenticAMD" and "avx512f" in cpu_info().get("flags", "")
-    return 0.2 if slow_products else 0.48
+    if prefers_onednn():
+        return 0.3  # the product per frequency is too small for oneDNN, and stays with MKL
+    return 0.2 if has_slow_mkl() else 0.48
 
 
 @lru_cache(maxsize=1024)

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from halrp.blocks.adaptation import TaskSetup, with_weights
@@ -16,6 +15,7 @@ from halrp.blocks.sampling import sample_inputs
 from halrp.blocks.subspaces import activity, extend, output_rows
 from halrp.blocks.substitution import WeightForm, substitute
 from halrp.data.examples import Task
+from halrp.kernels.products import linear
 from halrp.method import Method, train_whole
 from halrp.network import Tensors, snapshot, with_role
 from halrp.settings import Settings, bounded
@@ -41,7 +41,7 @@ class Spanned(WeightForm):
         return (self.basis @ self.coefficients).view_as(stored)
 
     def linear(self, stored: Tensor, bias: Tensor | None, x: Tensor) -> Tensor:
-        return F.linear(F.linear(x, self.coefficients), self.basis, bias)
+        return linear(linear(x, self.coefficients), self.basis, bias)
 
 
 def completed(basis: Tensor) -> Tensor:

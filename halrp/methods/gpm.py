@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from halrp.blocks.adaptation import statistics, train_only
@@ -12,6 +11,7 @@ from halrp.blocks.sampling import sample_inputs
 from halrp.blocks.subspaces import activity, extend, input_rows
 from halrp.blocks.substitution import WeightForm, substitute
 from halrp.data.examples import Task
+from halrp.kernels.products import linear, product
 from halrp.method import Method
 from halrp.network import snapshot, split_head
 from halrp.settings import Settings, bounded
@@ -39,15 +39,15 @@ class _ProjectedLinear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, basis: Tensor) -> Tensor:
         ctx.save_for_backward(x, weight, basis)
-        return F.linear(x, weight, bias)
+        return linear(x, weight, bias)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x, weight, basis = ctx.saved_tensors
         grad = grad.to(weight.dtype)
         x = x.to(weight.dtype).reshape(-1, len(basis))
-        grad_weight = grad.reshape(len(x), -1).T @ outside(x, basis)
-        grad_x = grad @ weight if ctx.needs_input_grad[0] else None
+        grad_weight = product(grad.reshape(len(x), -1).T, outside(x, basis))
+        grad_x = linear(grad, weight.T) if ctx.needs_input_grad[0] else None
         return grad_x, grad_weight, None, None
 
 

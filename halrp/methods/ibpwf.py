@@ -7,7 +7,6 @@ those that no earlier task uses.
 from dataclasses import dataclass, replace
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.optim.swa_utils import update_bn
 
@@ -17,6 +16,7 @@ from halrp.blocks.stick_breaking import clipped_logit, draw_prior, gate_divergen
 from halrp.blocks.substitution import WeightForm, substitute
 from halrp.data.examples import Task
 from halrp.errors import InputError
+from halrp.kernels.products import linear
 from halrp.method import Method
 from halrp.network import Tensors, snapshot, with_role
 from halrp.settings import Settings, bounded
@@ -56,7 +56,7 @@ class Dictionary(WeightForm):
         return (self.outputs.T * self.scales @ self.inputs).view_as(stored)
 
     def linear(self, stored: Tensor, bias: Tensor | None, x: Tensor) -> Tensor:
-        return F.linear(F.linear(x, self.inputs) * self.scales, self.outputs.T, bias)
+        return linear(linear(x, self.inputs) * self.scales, self.outputs.T, bias)
 
     def squared_norm(self) -> Tensor:
         overlaps = (self.inputs @ self.inputs.T) * (self.outputs @ self.outputs.T)
