@@ -8,7 +8,15 @@ from halrp.network import snapshot
 # Settings whose defaults are sized for full networks.
 NARROW = {
     "halrp": {"max_increment": 1.0},
-    "ibpwf": {"conv_factors": 24, "conv_alpha": 300, "linear_factors": 24, "linear_alpha": 24, "gate_lr_scale": 3},
+    # In so few steps the gates of IBP-WF must not be noisy, and its thresholded phase needs more than a fifth of them.
+    "ibpwf": {
+        "conv_factors": 24,
+        "conv_alpha": 300,
+        "linear_factors": 24,
+        "linear_alpha": 24,
+        "gate_lr_scale": 1,
+        "finetune_share": 0.5,
+    },
     "prd": {"projector_width": 32, "embedding_size": 16, "prototype_weight": 50, "lr": 0.01},
     "wsn": {"density": 0.5},
 }
