@@ -1,28 +1,25 @@
-"""Join the cluster that RAY_ADDRESS names, or start a private Ray on this machine."""
+"""Connect to Ray, whether that is the cluster that RAY_ADDRESS names or a private one, and read its size."""
 
 import gc
 import json
 import logging
 import os
-import secrets
-import shlex
 import shutil
-import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, chdir, contextmanager
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
-from unittest.mock import patch
 
 import ray
 
 from halrp.errors import InputError
 from pipeline.digests.code import PROJECT
 from pipeline.errors import SweepError
-
-_OBJECT_STORE_SLACK = 256 << 20
+from pipeline.execution import overrides, private
+from pipeline.execution.gpus import usable_gpus
+from pipeline.workspace import cluster_address
 
 
 @dataclass(frozen=True)
@@ -37,14 +34,16 @@ def nodes() -> list[Node]:
     return [Node(each.get("CPU", 0), each.get("GPU", 0)) for each in resources]
 
 
-def cluster_address() -> str | None:
-    address = os.environ.get("RAY_ADDRESS")
-    if address and address.startswith(("ray://", "http://", "https://")):
-        raise InputError(
-            f"RAY_ADDRESS={address} reaches a cluster from outside. Use `ray job submit -- python -m pipeline.sweep` "
-            "from here, or run on one of its nodes with RAY_ADDRESS=auto."
-        )
-    return None if address == "local" else address or None
+def node_types() -> list[Node]:
+    """Those that the cluster's autoscaler may start, if it has one."""
+    config = ray._private.state.state.get_cluster_config()
+    groups = [group for group in config.node_group_configs if group.max_count] if config else []
+    return [Node(group.resources.get("CPU", 0), group.resources.get("GPU", 0)) for group in groups]
+
+
+def wait_for_a_node() -> None:
+    """Ask for one CPU, and wait until some node has it."""
+    ray.get(ray.remote(num_cpus=1, max_retries=-1)(lambda: None).remote())
 
 
 def _copy_code(folder: Path, user_files: Mapping[Path, Path]) -> None:
@@ -56,68 +55,54 @@ def _copy_code(folder: Path, user_files: Mapping[Path, Path]) -> None:
         shutil.copy(path, folder / relative)
 
 
-def _shell_safe_python(folder: Path) -> str:
-    """Ray puts the interpreter's path in a shell command unquoted. A link gives it one without spaces."""
-    if os.name == "nt" or shlex.quote(sys.executable) == sys.executable:
-        return sys.executable
-    (folder / "python").symlink_to(sys.prefix)
-    return str(folder / "python" / os.path.relpath(sys.executable, sys.prefix))
-
-
-def _start_private(folder: Path, data_bytes: int, gpus: int) -> None:
-    # A new head asks cloud metadata addresses where it runs, with usage reports off too. No setting
-    # stops that; only this file in its home folder does.
-    (folder / "ray_bootstrap_config.yaml").write_text("{}")
-    os.environ.setdefault("RAY_AUTH_MODE", "token")
-    os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
-    python = patch.object(sys, "executable", _shell_safe_python(folder))
-    with python, patch.dict(os.environ, HOME=str(folder), USERPROFILE=str(folder)):
-        ray.init(
-            address="local",
-            num_cpus=len(os.sched_getaffinity(0)) if _pinned() else None,
-            num_gpus=gpus,
-            include_dashboard=False,
-            object_store_memory=data_bytes + _OBJECT_STORE_SLACK,
-            logging_level=logging.ERROR,
-            _temp_dir=str(folder / "ray"),
-        )
-
-
-def _pinned() -> bool:
-    """Ray counts the machine's or the container's cores, even where `taskset` or Slurm allows fewer."""
-    return hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) < (os.cpu_count() or 0)
-
-
 def _join(address: str, code: Path) -> None:
+    if address.startswith(("ray://", "http://", "https://")):
+        raise InputError(
+            f"RAY_ADDRESS={address} reaches a cluster from outside. Use `ray job submit -- python -m pipeline.sweep` "
+            "from here, or run on one of its nodes with RAY_ADDRESS=auto."
+        )
     job = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")).get("runtime_env") or {}
     modules = [*map(str, sorted(code.iterdir())), *job.get("py_modules", [])]
     try:
-        with patch.dict(os.environ, RAY_OVERRIDE_JOB_RUNTIME_ENV="1"):
+        with overrides.environment({"RAY_OVERRIDE_JOB_RUNTIME_ENV": "1"}):
             ray.init(address=address, runtime_env={"py_modules": modules}, logging_level=logging.ERROR)
     except (ConnectionError, ray.exceptions.AuthenticationError) as error:
         raise InputError(f"Could not join the Ray cluster at RAY_ADDRESS={address}: {error}") from error
 
 
+def _scratch_parent() -> str | None:
+    """Ray's socket paths, some 70 bytes below the scratch folder, must stay under about 100."""
+    if given := os.environ.get("RAY_TMPDIR"):
+        return given
+    return None if len(tempfile.gettempdir()) < 16 or os.name == "nt" else "/tmp"
+
+
+def _start(folder: Path, data_bytes: int, device: str) -> None:
+    # Workers import from the driver's folder first. Ray's own answer to SIGTERM would skip our clean-up.
+    with chdir(folder / "code"), overrides.attribute(ray._private.utils, "set_sigterm_handler", lambda handler: None):
+        try:
+            if address := cluster_address():
+                _join(address, folder / "code")
+            else:
+                private.start(folder, data_bytes, usable_gpus(device))
+        except InputError:
+            raise
+        except Exception as error:  # Ray raises bare exceptions, such as a time-out on an overloaded machine
+            raise SweepError(f"Ray did not start: {error}") from error
+
+
 @contextmanager
-def connect(user_files: Mapping[Path, Path], data_bytes: int, local_gpus: int) -> Iterator[Path]:
+def connect(user_files: Mapping[Path, Path], data_bytes: int, device: str) -> Iterator[Path]:
     """Yields a scratch folder that lasts as long as the connection."""
-    address = cluster_address()
-    # Ray's socket paths, some 70 bytes below this folder, must stay under about 100.
-    parent = os.environ.get("RAY_TMPDIR") or (None if len(tempfile.gettempdir()) < 16 or os.name == "nt" else "/tmp")
+    if ray.is_initialized():
+        raise InputError("This process is connected to Ray already. Call ray.shutdown(), and set RAY_ADDRESS to join.")
     with ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=parent, ignore_cleanup_errors=True)))
+        scratch = tempfile.TemporaryDirectory(dir=_scratch_parent(), ignore_cleanup_errors=True)
+        folder = Path(stack.enter_context(scratch))
         _copy_code(folder / "code", user_files)
+        stack.callback(private.end_processes, folder)
         stack.callback(ray.shutdown)
         # First: Ray ends the process if another thread frees one of its handles while it shuts down.
         stack.callback(gc.collect)
-        with chdir(folder / "code"):  # workers import from the driver's folder first
-            try:
-                if address:
-                    _join(address, folder / "code")
-                else:
-                    _start_private(folder, data_bytes, local_gpus)
-            except InputError:
-                raise
-            except Exception as error:  # Ray raises bare exceptions, such as a time-out on an overloaded machine
-                raise SweepError(f"Ray did not start: {error}") from error
+        _start(folder, data_bytes, device)
         yield folder

@@ -3,33 +3,33 @@
 import logging
 import os
 import shutil
-import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import torch
 from ray import tune
 from ray.tune.search import Searcher
 
 from halrp.errors import InputError
 from pipeline.config.schema import Run
 from pipeline.console import console
-from pipeline.errors import Interrupted, SweepError
+from pipeline.errors import Interrupted, SweepError, interrupted_by, stopped_by_signals
 from pipeline.execution import cluster
+from pipeline.execution.dispatch import Dispatch
+from pipeline.execution.faults import failure_of_worker
 from pipeline.execution.progress import Display
-from pipeline.execution.queue import Fault, Job, Queue
+from pipeline.execution.queue import Job, Queue
 from pipeline.execution.relay import StoreAccess, share_store
 from pipeline.execution.shipping import for_workers
-from pipeline.execution.trainable import Context, Worker
+from pipeline.execution.trainable import Context, Worker, trial_of
 from pipeline.plan import Trial
-from pipeline.store.trials import HEARTBEAT_SECONDS, Store
+from pipeline.store.trials import Store
 from pipeline.worker.trial import Inputs
+from pipeline.workspace import cluster_address
 
-TRIALS_PER_EXPERIMENT = 500  # Tune holds on to every trial of an experiment, so a long sweep is several
 _TUNE_ENVIRONMENT = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
@@ -40,74 +40,8 @@ _TUNE_ENVIRONMENT = {
 }
 
 
-@dataclass
-class _Dispatch:
-    """One pass over a list of jobs."""
-
-    queue: Queue
-    store: Store
-    driver: str
-    display: Display
-    on_step: Callable[[Trial], None]
-    running: dict[str, int] = field(default_factory=dict)
-    failures: dict[Trial, str] = field(default_factory=dict)
-    handed_out: int = 0
-    last_beat: float = 0.0
-
-    def suggest(self, ticket: str) -> dict[str, Any] | str | None:
-        full = self.handed_out >= max(TRIALS_PER_EXPERIMENT, 20 * len(self.queue.live))
-        if not self.queue.live and (full or not self.queue.waiting):
-            return Searcher.FINISHED
-        if full or not (taken := self.queue.take(ticket)):
-            return None
-        self.handed_out += 1
-        return {"job": taken[0], "request": taken[1]}
-
-    def trial(self, ticket: str) -> Trial:
-        return self.queue.live[ticket][0].trial
-
-    def started(self, ticket: str) -> None:
-        self.running[self.trial(ticket).key] = 0
-        self.last_beat = min(self.last_beat, time.monotonic() - HEARTBEAT_SECONDS + 0.5)
-
-    def reported(self, ticket: str, report: Mapping[str, Any]) -> None:
-        trial = self.trial(ticket)
-        if "fault" in report:
-            return self.failed(ticket, report["fault"], report["cause"], report["details"])
-        if "steps" in report:
-            self.running[trial.key] = report["steps"]
-            self.queue.progressed(ticket, report["steps"], report["gpu_peak"], report["gpu_total"])
-        if report["done"]:
-            del self.queue.live[ticket], self.running[trial.key]
-        self.display.update(trial, None if report["done"] else report["steps"])
-        self.on_step(trial)
-
-    def failed(self, ticket: str, fault: Fault, cause: str, details: str = "") -> None:
-        trial = self.trial(ticket)
-        self.running.pop(trial.key, None)
-        if self.queue.retry(ticket, fault):
-            console.print(f"Retrying {trial}{' with more room' if fault == 'memory' else ''}: {cause}")
-            return
-        first_of_its_kind = cause not in self.failures.values()
-        console.print(f"Failed: {trial}: {cause}" + (f"\n{details}" if details and first_of_its_kind else ""))
-        self.failures[trial] = cause
-        with suppress(OSError):  # the disk may be full
-            self.store.fail(trial.key, cause, details)
-        self.display.update(trial, None)
-        self.on_step(trial)
-
-    def tick(self) -> None:
-        if time.monotonic() - self.last_beat > HEARTBEAT_SECONDS:
-            self.last_beat, self.queue.nodes = time.monotonic(), cluster.nodes()
-            with suppress(OSError):
-                self.store.beat(self.driver, self.running)
-            for job, _ in self.queue.live.values():  # a quick step is not reported until the one after it ends
-                if job.trial.key in self.running:
-                    self.on_step(job.trial)
-
-
 class _Link:
-    def __init__(self, dispatch: _Dispatch) -> None:
+    def __init__(self, dispatch: Dispatch) -> None:
         super().__init__()
         self.dispatch = dispatch
 
@@ -117,7 +51,7 @@ class _Link:
 
 class _Source(_Link, Searcher):
     def suggest(self, trial_id: str) -> Any:
-        return self.dispatch.suggest(trial_id)
+        return Searcher.FINISHED if self.dispatch.experiment_is_over() else self.dispatch.suggest(trial_id)
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         """The listener hears of it, with the cause."""
@@ -134,19 +68,16 @@ class _Listener(_Link, tune.Callback):
         self.dispatch.reported(trial.trial_id, result)
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
-        if trial.trial_id in self.dispatch.queue.live:
-            text = str(trial.get_error())
-            if "low on memory" in text or "OutOfMemoryError" in text:
-                self.dispatch.failed(trial.trial_id, "memory", "its node ran out of memory", text)
-            else:
-                self.dispatch.failed(trial.trial_id, "crash", "its worker or node died", text)
+        if trial.trial_id in self.dispatch.queue.live:  # else it has reported its failure itself
+            self.dispatch.failed(trial.trial_id, failure_of_worker(str(trial.get_error())))
 
     def on_step_end(self, iteration: int, trials: Any, **info: Any) -> None:
         self.dispatch.tick()
 
 
 def _resources(config: dict[str, Any]) -> tune.PlacementGroupFactory:
-    return tune.PlacementGroupFactory([{"CPU": config["request"].cpus, "GPU": config["request"].gpus}])
+    wanted = config["resources"]
+    return tune.PlacementGroupFactory([{"CPU": wanted["cpus"], "GPU": wanted["gpus"]}])
 
 
 @dataclass(frozen=True)
@@ -162,43 +93,54 @@ class Driver:
 
     def train(self, jobs: list[Job], on_step: Callable[[Trial], None] = lambda trial: None) -> dict[Trial, str]:
         """Returns the trials that failed, each with its cause."""
-        queue = Queue(self.inputs.plan, jobs, self.run, cluster.nodes())
+        plan = self.inputs.plan
+        queue = self._queue(jobs)
         self._announce(queue)
-        with Display(self.inputs.plan, (job.trial for job in jobs)) as display:
-            dispatch = _Dispatch(queue, self.store, self.name, display, on_step)
+        with Display(plan, (job.trial for job in jobs)) as display:
+            dispatch = Dispatch(plan, queue, self.store, self.name, display, on_step)
             try:
                 while queue.waiting:
                     self._experiment(dispatch)
             except KeyboardInterrupt:
-                live = [job.trial for job, _ in queue.live.values()]
-                running = [trial for trial in live if trial.key in dispatch.running] or live
-                stopped = "".join(f"\n  {trial} [{trial.key[:8]}]" for trial in running)
-                raise Interrupted(f"Interrupted by Ctrl-C, during:{stopped}" if stopped else "Interrupted.") from None
+                stopped = "".join(f"\n  {trial} [{trial.key[:8]}]" for trial in dispatch.under_way())
+                raise Interrupted(interrupted_by() + (f", during:{stopped}" if stopped else ".")) from None
         return dispatch.failures
+
+    def _queue(self, jobs: list[Job]) -> Queue:
+        queue = Queue(self.inputs.plan, jobs, self.run, cluster.nodes(), cluster.node_types())
+        knows_no_worker = not any(node.cpus for node in (*queue.nodes, *queue.node_types))
+        if knows_no_worker and self.run.device == "auto" and self.run.gpus_per_trial is None:
+            console.print("Waiting for a first node, to see whether it has GPUs.")
+            cluster.wait_for_a_node()
+            queue.nodes = cluster.nodes()
+        return queue
 
     def _announce(self, queue: Queue) -> None:
         request = queue.request(queue.waiting[0])
-        wants = f"{request.cpus:g} CPU" + (f" and {request.gpus:g} GPU" if request.gpus else "")
+        wants = f"{request.cpus:g} CPU"
+        if request.gpus:
+            wants += f" and {request.gpus:g} GPU"
         if slots := queue.slots(request):
             console.print(f"Running up to {min(slots, self.run.max_concurrent or slots)} at once, each on {wants}.")
-        elif cluster.cluster_address():
+        elif cluster_address():
             console.print(f"Waiting for a node with {wants}.")
         else:
             have = queue.nodes[0]
             raise InputError(f"run: a trial asks for {wants}, but this machine has {have.cpus:g} and {have.gpus:g}.")
 
-    def _experiment(self, dispatch: _Dispatch) -> None:
-        dispatch.handed_out, name = 0, uuid.uuid4().hex
+    def _experiment(self, dispatch: Dispatch) -> None:
+        dispatch.handed_out = 0
         tune.Tuner(
             self.trainable,
             tune_config=tune.TuneConfig(
                 search_alg=_Source(dispatch),
                 num_samples=-1,
                 reuse_actors=True,
+                trial_name_creator=lambda trial: str(trial_of(trial.config)),
                 trial_dirname_creator=lambda trial: trial.trial_id,
             ),
             run_config=tune.RunConfig(
-                name=name,
+                name=uuid.uuid4().hex,
                 storage_path=str(self.scratch / "tune"),
                 callbacks=[_Listener(dispatch)],
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
@@ -211,24 +153,36 @@ class Driver:
 
 
 @contextmanager
-def start(inputs: Inputs, run: Run, store: Store, user_files: Mapping[Path, Path]) -> Iterator[Driver]:
-    os.environ.update(_TUNE_ENVIRONMENT)
-    logging.getLogger("ray.tune").setLevel(logging.CRITICAL)  # failures are reported here, once
-    name, complete = uuid.uuid4().hex, False
-    private = cluster.cluster_address() is None
-    sources = {name: for_workers(arrays, private) for name, arrays in inputs.sources.items()}
-    sent = replace(inputs, sources=sources)
-    arrays = [array for each in (sent.rows, *sources.values()) for array in each.values()]
-    gpus = 0 if run.device == "cpu" else torch.cuda.device_count()
-    store.beat(name, {})
+def _heartbeat(store: Store) -> Iterator[str]:
+    """Yields the driver's name."""
+    name = uuid.uuid4().hex
+    complete = False
     try:
-        with cluster.connect(user_files, sum(array.nbytes for array in arrays), gpus) as scratch:
-            probe = store.heartbeat_path(name)
-            access = StoreAccess(store.files.location, probe) if private else share_store(store.files, probe)
-            context = Context(sent, access, run.device, os.getcwd(), str(Path.home()) if private else None)
-            trainable = tune.with_resources(tune.with_parameters(Worker, context=context), _resources)
-            yield Driver(inputs, run, store, name, scratch, trainable)
+        store.beat(name, {})
+        yield name
         complete = True
     finally:
         with suppress(OSError):
             store.leave(name, complete)
+
+
+@contextmanager
+def start(inputs: Inputs, run: Run, store: Store, user_files: Mapping[Path, Path]) -> Iterator[Driver]:
+    os.environ.update(_TUNE_ENVIRONMENT)
+    logging.getLogger("ray.tune").setLevel(logging.CRITICAL)  # failures are reported here, once
+    is_private = cluster_address() is None
+    sources = {name: for_workers(arrays, is_private) for name, arrays in inputs.sources.items()}
+    sent = replace(inputs, sources=sources)
+    data_bytes = sum(array.nbytes for arrays in (sent.rows, *sources.values()) for array in arrays.values())
+    with (
+        stopped_by_signals(),
+        _heartbeat(store) as name,
+        cluster.connect(user_files, data_bytes, run.device) as scratch,
+    ):
+        probe = store.heartbeat_path(name)
+        if is_private:
+            context = Context(sent, StoreAccess(store.files.location, probe), run.device, os.getcwd(), str(Path.home()))
+        else:
+            context = Context(sent, share_store(store.files, probe), run.device, os.getcwd(), None)
+        trainable = tune.with_resources(tune.with_parameters(Worker, context=context), _resources)
+        yield Driver(inputs, run, store, name, scratch, trainable)

@@ -1,7 +1,9 @@
 """Give every worker a way to the store, with or without a shared disk."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
@@ -14,28 +16,22 @@ class RelayedFiles:
     """A folder on the driver's node, reached through an actor there."""
 
     def __init__(self, location: str, actor: Any) -> None:
-        self.location, self.actor = location, actor
+        self.location = location
+        self.actor = actor
 
-    def _call(self, method: str, *arguments: Any) -> Any:
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        """Any method of `Files`."""
+        if method not in vars(Files) or method.startswith("_"):
+            raise AttributeError(method)
+        return partial(self._call, method)
+
+    def _call(self, method: str, *arguments: Any, **options: Any) -> Any:
         try:
-            return ray.get(getattr(self.actor, method).remote(*arguments))
+            return ray.get(getattr(self.actor, method).remote(*arguments, **options))
         except ray.exceptions.RayTaskError as error:
             raise error.cause from None
-
-    def read(self, path: str) -> bytes | None:
-        return self._call("read", path)
-
-    def write(self, path: str, data: bytes, durable: bool = False) -> None:
-        self._call("write", path, data, durable)
-
-    def size(self, path: str) -> int | None:
-        return self._call("size", path)
-
-    def names(self, folder: str) -> list[str]:
-        return self._call("names", folder)
-
-    def remove(self, path: str) -> None:
-        self._call("remove", path)
+        except ray.exceptions.RayActorError as error:
+            raise ConnectionError(f"The driver's node, which holds {self.location}, does not answer.") from error
 
 
 @dataclass(frozen=True)
@@ -45,19 +41,20 @@ class StoreAccess:
     relay: Any = None
 
     def open(self) -> Files:
+        failure = None
         try:
             files = open_files(self.location)
             if files.size(self.probe) is not None:
                 return files
-            cause = "it sees other content there"
         except (OSError, InputError) as error:
-            cause = str(error)
+            failure = error
         if self.relay is not None:
-            return RelayedFiles(self.location, self.relay)
+            return cast(Files, RelayedFiles(self.location, self.relay))
+        cause = failure or "it sees other content there"
         raise InputError(
             f"The node {ray.util.get_node_ip_address()} cannot use the store {self.location}: {cause}\n"
             "Give every node the driver's credentials and endpoint, or set run.store to a folder."
-        )
+        ) from failure
 
 
 def _on(node_id: str) -> dict[str, Any]:

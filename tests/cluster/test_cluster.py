@@ -19,7 +19,10 @@ from tests.sweeps import (
     wait_for,
 )
 
-pytestmark = pytest.mark.skipif(not available(), reason="needs iproute2 and the right to make namespaces")
+pytestmark = [
+    pytest.mark.stack,
+    pytest.mark.skipif(not available(), reason="needs iproute2 and the right to make namespaces"),
+]
 
 JOBS = f"http://{ADDRESSES['head']}:8265"
 MLFLOW = f"http://{ADDRESSES['services']}:5000"

@@ -24,6 +24,8 @@ from tests.sweeps import (
     wait_for,
 )
 
+pytestmark = pytest.mark.stack
+
 CAN_UNSHARE = shutil.which("ip") and subprocess.run(["unshare", "--net", "true"], capture_output=True).returncode == 0
 OFFLINE = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
 TRACED = ["strace", "-f", "--seccomp-bpf", "-qq", "-e", "trace=connect,bind,sendto", "-o", "trace"]
@@ -164,7 +166,7 @@ def test_failures_are_named_and_only_those_that_can_pass_are_retried(project):
     assert re.search(r"faulty:Buggy order=A seed=0 fraction=0.1 \[\w+\]: KeyError: 'a typo'", output)
     assert re.search(r"wild order=A seed=0 fraction=0.1 \[\w+\]: The loss is not finite", output)
     assert (project / "bug-tries").read_text() == "x"
-    assert re.search(r"Retrying faulty:Hungry .* with more room", output) and "Retrying faulty:Crashing" in output
+    assert re.search(r"Retrying faulty:Hungry .* with more memory", output) and "Retrying faulty:Crashing" in output
     assert re.search(r"demo +pmnist-5k +\S+ \S+ +3 +0 +2 +0", run(project, "halrp", "status"))
     assert sorted(run.info.status for run in mlflow_runs(project / "mlflow.db")) == ["FAILED"] * 2 + ["FINISHED"] * 3
 

@@ -59,7 +59,7 @@ def test_trials_share_a_gpu_by_their_measured_memory(peak, count, run, share):
     assert waiting.take("second")[1].gpus == share
 
 
-def test_running_out_of_memory_doubles_the_room_until_there_is_no_more():
+def test_running_out_of_memory_doubles_the_share_until_there_is_no_more():
     waiting, requests = queue([HEAD], count=1), []
     while item := waiting.take("t"):
         requests.append(item[1])
@@ -67,7 +67,7 @@ def test_running_out_of_memory_doubles_the_room_until_there_is_no_more():
     assert requests == [Request(cpus, 0, threads=1) for cpus in (1, 2, 4)]
 
 
-@pytest.mark.parametrize(("fault", "tries"), [("bug", 1), ("disk", 1), ("crash", 4)])
+@pytest.mark.parametrize(("fault", "tries"), [("bug", 1), ("disk", 1), ("crash", 4), ("outage", 4)])
 def test_a_bug_is_not_retried_and_crashes_are_not_retried_for_ever(fault, tries):
     waiting, count = queue([HEAD], count=1), 0
     while waiting.take("t"):
