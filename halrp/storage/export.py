@@ -1,6 +1,7 @@
 """One task as a program that torch alone can load and run."""
 
 import io
+import warnings
 
 import torch
 from torch import Tensor, nn
@@ -28,7 +29,9 @@ def exported(classifier: nn.Module, shape: tuple[int, ...], dtype: torch.dtype) 
     inputs = (noise * 255 if dtype == torch.uint8 else noise).to(dtype)
     expected = classifier(inputs)  # also builds the transform's constants, which must not be made while tracing
     try:
-        program = torch.export.export(classifier, (inputs[:2],), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},))
+        with warnings.catch_warnings():  # `weight_norm` and its like assign the weight in each pass, which is traced
+            warnings.filterwarnings("ignore", "The tensor attributes? .* assigned during export")
+            program = torch.export.export(classifier, (inputs[:2],), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},))
     except Exception as error:
         raise InputError(f"torch.export cannot trace this model: {type(error).__name__}: {error!s:.600}") from error
     module = program.module()

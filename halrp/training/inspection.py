@@ -69,10 +69,11 @@ def _changed_by(module: nn.Module, run: Callable[[], Tensor]) -> tuple[Tensor, s
     """What `run` gives, and the names of the held tensors that it altered or replaced."""
     before = _held(module)
     values = {name: tensor.detach().clone() for name, tensor in before.items()}
+    versions = {name: tensor._version for name, tensor in before.items()}  # a write may leave the value as it was
     output = run()
     changed = set()
     for name, tensor in _held(module).items():
-        if tensor is not before.get(name) or tensor.shape != values[name].shape or not _equal(tensor, values[name]):
+        if tensor is not before.get(name) or tensor._version != versions[name] or not _equal(tensor, values[name]):
             changed.add(name)
     return output, changed
 
@@ -137,7 +138,7 @@ def _layout(body: nn.Module, inputs: Tensor) -> torch.memory_format:
 
 def inspect_body(body: nn.Module, inputs: Tensor) -> Findings:
     """`inputs` is a small batch. `body` stays as it is."""
-    with warnings.catch_warnings(action="ignore"):  # training will repeat those that matter
+    with warnings.catch_warnings(action="ignore"), torch.inference_mode(False):  # training repeats the warnings
         traits = Traits(_layout(body, inputs), frozen=_frozen_modules(body))
         network = _scratch(body, traits)
         with torch.no_grad():

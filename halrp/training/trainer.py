@@ -12,6 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from halrp.checkpoints.linear_probe import fit_probe
 from halrp.data.augmentation import augmentation_of
 from halrp.data.examples import Task
 from halrp.errors import DivergenceError, InputError
@@ -29,6 +30,9 @@ Loss = Callable[[Tensor, Tensor], Tensor]
 Phase = Callable[..., Tensors]
 # (trainer, phase, task, the phase's further arguments, what computes it) -> the phase's result
 PhaseCache = Callable[["Trainer", Phase, Task, tuple[Any, ...], Callable[[], Tensors]], Tensors]
+
+_PROBED_EXAMPLES = 2048
+_PROBED_AT_ONCE = 32
 
 
 class Trainer:
@@ -123,8 +127,22 @@ class Trainer:
             network.load(given_head)
         if frozen:
             module.requires_grad_(False)
+        elif self.pretrained and not given_head and self.device.type != "meta":
+            self._fit_head(network, task)
         self._networks.add(network)
         return network
+
+    @torch.no_grad()
+    def _fit_head(self, network: Network, task: Task) -> None:
+        """Start from the frozen features' answer: a random head's gradients would spoil a pretrained body."""
+        with self.seeded(task, "probe"):
+            rows = torch.randperm(len(task.train), device=self.device)[:_PROBED_EXAMPLES]
+            batches = map(task.train.to(self.device).batch, rows.split(_PROBED_AT_ONCE))
+            with self.autocast():
+                pairs = [(network.eval().features(inputs).float(), labels) for inputs, labels in batches]
+            features, labels = map(torch.cat, zip(*pairs, strict=True))
+            probe = fit_probe(features, labels, task.n_classes)
+        network.train().load({"head.weight": probe.weight, "head.bias": probe.bias})
 
     def network(self, tensors: Mapping[str, Tensor], *, shared: bool = False) -> Network:
         """The network in evaluation mode that has these tensors. A `shared` body is in their memory: only read it."""

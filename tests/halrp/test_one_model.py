@@ -230,6 +230,8 @@ def test_trained_loaded_and_exported_logits_agree_or_the_model_is_refused(method
     before = held(model)
     source = model if seed % 3 else lambda: drawn(seed, shape)
     unsound = [UNSOUND[type(module)] for module in model.modules() if type(module) in UNSOUND]
+    if method == "ibpwf" and any(getattr(module, "reentrant", False) for module in model.modules()):
+        unsound.append("use_reentrant=False")
     settings = NARROW.get(method, {}) | EXACT.get(method, {}) | {"epochs": 2}
     if unsound:
         with pytest.raises(InputError, match=unsound[0]):
@@ -327,7 +329,7 @@ def test_a_buffer_that_starts_to_move_late_is_refused():
             self.register_buffer("largest", torch.tensor(2.0))
 
         def forward(self, x):
-            if self.training:
+            if self.training and len(x) > self.largest:
                 self.largest.clamp_(min=len(x))
             return x / float(self.largest)
 
