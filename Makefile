@@ -3,7 +3,7 @@ PYTHON ?= python3
 READY := .venv/.ready
 IN_VENV := PATH="$$PWD/.venv/bin:$$PATH"
 
-.PHONY: setup repro test lint
+.PHONY: setup repro test test-quick lint
 
 setup: $(READY)
 
@@ -20,6 +20,9 @@ repro: $(READY)
 
 test: $(READY)
 	$(IN_VENV) python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+
+test-quick: $(READY)
+	$(IN_VENV) python -m pytest --numprocesses 2 -m 'not stack'
 
 lint: $(READY)
 	$(IN_VENV) python -m ruff check

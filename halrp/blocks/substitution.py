@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-import torch.nn.functional as F
 from torch import Tensor, nn
 
+from halrp.kernels.products import is_plain_linear, linear
 from halrp.network import Network
 
 # By (class, attribute). A class per module, as torch's `parametrize` makes, would keep the module alive in a cycle.
@@ -18,7 +18,7 @@ class WeightForm(nn.Module):
 
     def linear(self, stored: Tensor, bias: Tensor | None, x: Tensor) -> Tensor:
         """A plain linear layer's output. Override it where the weight need not be formed."""
-        return F.linear(x, self(stored), bias)
+        return linear(x, self(stored), bias)
 
 
 def _formed(slot: str, module: Any) -> Tensor:
@@ -33,7 +33,7 @@ def _with_form(kind: type, slot: str) -> type:
     if (kind, slot) in _CLASSES:
         return _CLASSES[kind, slot]
     members: dict[str, Any] = {slot: property(partial(_formed, slot))}
-    if kind is nn.Linear and slot == "weight":
+    if is_plain_linear(kind) and slot == "weight":
         members["forward"] = _linear
     subclass = type(kind.__name__, (kind,), members)
     _CLASSES[kind, slot] = subclass

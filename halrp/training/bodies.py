@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from halrp.errors import InputError
 from halrp.kernels.pointwise import use_pointwise
+from halrp.kernels.products import use_onednn
 from halrp.kernels.spectral import use_spectral
 from halrp.network import Network, check_fit
 from halrp.training.copying import copy_module
@@ -40,6 +41,7 @@ def _other_generators_follow_torch() -> Iterator[None]:
 def _use_fast_layers(body: nn.Module) -> None:
     use_spectral(body)
     use_pointwise(body)
+    use_onednn(body)
 
 
 def use_stock_layers(module: nn.Module) -> None:

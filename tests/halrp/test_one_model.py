@@ -1,4 +1,4 @@
-"""The network that was trained, the one that is scored, the one that is loaded and the exported one are one function."""
+"""The trained network, the scored one, the loaded one and the exported one are one function."""
 
 import copy
 import gc
