@@ -6,5 +6,9 @@ from torch import Tensor
 
 def spectrum(gram: Tensor) -> tuple[Tensor, Tensor]:
     """The squared singular values from the largest down, and their vectors as columns."""
-    squares, vectors = torch.linalg.eigh(gram)
-    return squares.flip(0).clamp(min=0), vectors.flip(1)
+    try:
+        # On a GPU the float32 solver can fail on matrices of low rank (pytorch#105359), as these often are.
+        squares, vectors = torch.linalg.eigh(gram if gram.is_cpu else gram.double())
+    except torch.linalg.LinAlgError:
+        squares, vectors = torch.linalg.eigh(gram.cpu().double())
+    return squares.flip(0).clamp(min=0).to(gram), vectors.flip(1).to(gram)

@@ -78,6 +78,11 @@ class IBPWF(Method):
     def learn(self, task: Task) -> None:
         if self.trainer.pretrained:
             raise InputError("IBP-WF builds its weights from factors of its own, so it cannot use pretrained ones.")
+        if self.trainer.traits.reentrant:
+            raise InputError(
+                "IBP-WF draws all layers' gates at once, and a reentrant checkpoint cannot pass their gradients on. "
+                "Give the model's checkpoints use_reentrant=False."
+            )
         setup = TaskSetup(self.trainer, task, self.shared)
         if not self.tasks:
             self._begin(setup.weights)

@@ -138,7 +138,7 @@ class PRD(Method):
             self.tasks[task.name] |= statistics(trainer, self.shared)
 
     def _distillation(self, task: Task) -> Distillation:
-        teacher = self.trainer.new_network(task, self.shared)
+        teacher = self.trainer.new_network(task, self.shared, frozen=True)
         prototypes = [own["head.weight"] for own in self.tasks.values()]
         return Distillation(teacher, prototypes, self.settings.distillation_temperature)
 

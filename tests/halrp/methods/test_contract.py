@@ -1,11 +1,15 @@
+import gc
+import itertools
 import json
 import os
 import re
+import weakref
 from pathlib import Path
 
 import pytest
 import torch
 from torch import nn
+from torch.nn.modules.module import register_module_forward_pre_hook
 
 from halrp import InputError, Method
 from halrp.contract import CHECKS, Contract, ContractError, narrow_body
@@ -17,6 +21,8 @@ from halrp.methods.stl import STL
 from halrp.network import snapshot
 from halrp.recipes import preset, resolve
 from halrp.registry import built_in, find_method
+from halrp.training.bodies import use_stock_layers
+from pipeline.config.catalogue import BENCHMARKS
 from tests.halrp.methods.running import NARROW, accuracy, run, start
 
 METHODS = built_in("methods")
@@ -54,11 +60,15 @@ def test_loss_curves_are_those_behind_the_published_results(name):
     """When a change is meant to move a curve: rerun the ledger, and this test with HALRP_UPDATE_CURVES=1."""
     special = {
         "apd": {"consolidate_every": 2, "clusters": 1},
-        "bmkp": {"optimizer": "sgd", "lr": 0.01},  # under Adam, rounding alone moved this curve by 4%
+        # Under Adam, rounding alone moved the curve of BMKP by 4%, and that of EWC by 0.4%.
+        "bmkp": {"optimizer": "sgd", "lr": 0.01},
+        "ewc": {"optimizer": "sgd", "lr": 0.01, "strength": 300},
+        "ibpwf": {"gate_lr_scale": 3, "finetune_share": 0.2},
     }
     short = {"epochs": 3, "schedule": "exponential", "lr": 0.002, "running_statistics": "lagging"}
     short |= special.get(name, {})
-    losses, stored = run(name, steps=3, **short)[0].trainer.losses, json.loads(CURVES.read_text())
+    losses = run(name, steps=3, **short)[0].trainer.losses
+    stored = json.loads(CURVES.read_text())
     if os.environ.get("HALRP_UPDATE_CURVES"):
         stored[name] = [float(f"{loss:.4g}") for loss in losses]
         CURVES.write_text("{\n" + ",\n".join(f'  "{key}": {curve}' for key, curve in stored.items()) + "\n}\n")
@@ -147,11 +157,48 @@ def test_every_method_learns_in_bfloat16_and_stores_float32(name):
     assert {tensor.dtype for tensor in stored if tensor.is_floating_point()} == {torch.float32}
 
 
+def stock_body():
+    """It has a layer of each class that the trainer replaces by a faster one."""
+    return nn.Sequential(nn.Conv2d(3, 4, 3), nn.Conv2d(4, 4, 1, 2), nn.BatchNorm2d(4), nn.Flatten(), nn.Linear(16, 8))
+
+
 @pytest.mark.parametrize("name", METHODS)
-def test_a_tasks_network_is_the_ordinary_one(name):
-    method, _, _ = run(name, "mlp", epochs=1)
-    body, template = method.network("1").body, method.trainer.template
-    assert list(map(type, body)) == list(map(type, template)) and not any("forward" in vars(layer) for layer in body)
+def test_a_tasks_network_is_made_of_the_users_layers(name):
+    checked = Contract(name, stock_body, shape=(3, 6, 6), settings={"epochs": 1} | NARROW.get(name, {}))
+    method = checked.method
+    for task in checked.tasks[:2]:
+        method.step(task)
+    network = method.network("1")
+    use_stock_layers(network)  # as `Learner.network` does
+    theirs = stock_body()
+    assert list(map(type, method.trainer.template)) != list(map(type, theirs))
+    assert list(map(type, network.body)) == list(map(type, theirs))
+    assert not any("forward" in vars(layer) for layer in network.body)
+    if name != "clr":  # its filters cannot merge into the weights
+        theirs.load_state_dict(network.body.state_dict())
+        inputs, _ = next(task.val.batches(24))
+        torch.testing.assert_close(network.head(theirs.eval()(inputs)), method.logits("1", task.val)[0])
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_finished_networks_are_freed_without_the_garbage_collector(name):
+    method, tasks = start(name, epochs=1)
+    seen = []
+
+    def note(module, _):
+        seen.extend(weakref.ref(each) for each in (module, *module.parameters(recurse=False)))
+
+    kept = {id(each) for each in (*method.trainer.template.modules(), *method.trainer.template.parameters())}
+    gc.disable()
+    try:
+        with register_module_forward_pre_hook(note):
+            for task in tasks[:2]:
+                method.step(task)
+                method.logits(task.name, task.val)
+        alive = [ref() for ref in seen if ref() is not None and id(ref()) not in kept]
+    finally:
+        gc.enable()
+    assert seen and not alive
 
 
 def test_clr_filters_survive_export():
@@ -195,8 +242,10 @@ def test_no_step_reads_a_value_back(name, monkeypatch):
 def test_the_demo_is_short_and_only_photographs_are_augmented(name):
     kind = find_method(name)
     assert preset("paper", "pmnist-5k", "mlp", kind)["epochs"] <= 5
-    for benchmark in ("pmnist-5k", "pmnist", "five-datasets", "omniglot", "custom"):
-        recipe, settings = resolve(kind, preset("paper", benchmark, "lenet", kind), {})
+    others = [benchmark for benchmark in BENCHMARKS if not benchmark.startswith(("cifar100", "tinyimagenet"))]
+    assert {"pmnist", "five-datasets", "omniglot-rotation"} <= set(others)
+    for benchmark, model in itertools.product(others, built_in("models")):
+        recipe, settings = resolve(kind, preset("paper", benchmark, model, kind), {})
         assert not (recipe.flip or recipe.shift or getattr(settings, "colour_jitter", False))
 
 
