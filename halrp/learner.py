@@ -260,10 +260,11 @@ class Learner:
         data = exported(self.network(task), info.shape, torch.uint8 if info.reading else torch.float32)
         write_atomically(Path(path), data)
 
-    def save(self, path: str | PathLike[str], embed_base: bool = False) -> None:
+    def save(self, path: str | PathLike[str], embed_base: bool = False, with_examples: bool = False) -> None:
         """Write one safetensors file, with all that prediction and further learning need but the user's code.
 
-        A base from the Hub is only named, by its revision and digest, unless `embed_base` is set.
+        A base from the Hub is only named, by its revision and digest, unless `embed_base` is set. The training
+        examples that a method keeps for replay are written only `with_examples`.
         """
         method = self.method
         about = Description(
@@ -278,6 +279,8 @@ class Learner:
         )
         about = state.with_model_facts(about, method, is_own(self._model_name))
         parts = state.stored_parts(method, with_start=self.pretrained or isinstance(self._model, nn.Module))
+        if not with_examples:
+            parts = state.without_examples(parts)
         if is_on_hub(self._model_name) and not embed_base and self._architecture is None:
             about, parts = state.without_base(about, parts, method)
         elif is_checkpoint(self._model_name):

@@ -15,6 +15,7 @@ from halrp.network import Network, Tensors, snapshot, split_head
 from halrp.training.trainer import Group, Trainer
 
 EVALUATION_BATCH = 128
+REPLAY = "replay/"  # begins the keys of `memory` that hold training examples, which are saved only on request
 
 
 @dataclass(frozen=True)
@@ -160,6 +161,13 @@ class Method:
             if not logits.isfinite().all():
                 raise DivergenceError(f"The logits of task {name} are not finite.")
             yield logits, labels
+
+    def joint_logits(self, examples: Examples) -> dict[str, Tensor]:
+        """Without the task: each task's logits for all `examples`, on one scale, so that the largest is the answer.
+
+        An example's row depends on no other example. Tasks come in order of name, so that ties ignore their order.
+        """
+        return {name: self.logits(name, examples)[0] for name in sorted(self.tasks)}
 
     def _count(self, parts: Iterable[Tensors]) -> tuple[int, int]:
         tensors = [item for part in parts for item in part.items()]

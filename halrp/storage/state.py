@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from halrp.errors import InputError
-from halrp.method import Method
+from halrp.method import REPLAY, Method
 from halrp.network import Tensors, plain, split_role
 from halrp.storage.saving import Description
 from halrp.training.bodies import probe_inputs
@@ -59,6 +59,10 @@ def with_model_facts(about: Description, method: Method, is_own: bool) -> Descri
         return about
     frozen = [name for name, parameter in template.named_parameters() if not parameter.requires_grad]
     return replace(about, frozen=frozen, probe=_probe(method).tolist())
+
+
+def without_examples(parts: Parts) -> Parts:
+    return parts | {"memory": {key: each for key, each in parts["memory"].items() if not key.startswith(REPLAY)}}
 
 
 def _in_base(part: str, name: str) -> str:

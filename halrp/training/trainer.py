@@ -39,6 +39,7 @@ class Trainer:
     """Builds networks from `make_body` for inputs of `shape`, and trains them by `recipe`.
 
     With `pretrained`, the weights that `make_body` gives are the base that every task starts from.
+    With `identify`, a method may keep what it needs to answer without being told the task.
     `progress` is called with a label, the steps that are done and all of a phase's steps.
     """
 
@@ -51,6 +52,7 @@ class Trainer:
         seed: int = 0,
         device: str | torch.device = "auto",
         pretrained: bool = False,
+        identify: bool = False,
         cache: PhaseCache | None = None,
         progress: Callable[[str, int, int], None] | None = None,
     ) -> None:
@@ -59,6 +61,7 @@ class Trainer:
         self.seed = seed
         self.device = pick_device(device)
         self.pretrained = pretrained
+        self.identify = identify
         self.cache = cache
         self.progress = progress or (lambda label, done, total: None)
         self.updates = 0
