@@ -105,7 +105,7 @@ def assert_same_results(results, expected):
 
 
 def mlflow_runs(database, experiment="demo"):
-    from pipeline.tracking.mirror import ENVIRONMENT
+    from pipeline.tracking.location import ENVIRONMENT
 
     os.environ.update(ENVIRONMENT)
     from mlflow import MlflowClient

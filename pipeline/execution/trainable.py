@@ -19,7 +19,9 @@ from pipeline.execution.queue import Job, Request
 from pipeline.execution.relay import StoreAccess
 from pipeline.plan import Plan, Trial
 from pipeline.results.records import val_acc
-from pipeline.store.trials import Record, Store
+from pipeline.store.records import Record
+from pipeline.store.results import Step
+from pipeline.store.trials import Store
 from pipeline.worker.trial import Inputs, Placement, TrialRun
 
 REPORT_SECONDS = 0.5  # faster steps are reported together, since the worker waits for each report's answer
@@ -51,9 +53,9 @@ def trial_of(config: dict[str, Any]) -> Trial:
     return Trial(config["key"], config["method"], config["order"], config["seed"], config["fraction"])
 
 
-def _scores(step: Record) -> dict[str, float]:
+def _scores(step: Step) -> dict[str, float]:
     """Over the tasks so far. Tuning has no test data, and some recipes hold out no validation data."""
-    scores = {"acc": None if None in step["accuracy"] else fmean(step["accuracy"]), "val_acc": val_acc(step)}
+    scores = {"acc": None if None in step.accuracy else fmean(step.accuracy), "val_acc": val_acc(step)}
     return {name: value for name, value in scores.items() if value is not None}
 
 
@@ -88,7 +90,7 @@ class Worker(tune.Trainable):
         placement = self._placement(Request(**config["resources"]))
         run = TrialRun(self.context.inputs, trial_of(config), self.store, placement)
         for step in run.run(config["keep_model"], config["until"]):
-            report = {"steps": len(run.steps), "gpu_peak": step["peak_gpu_bytes"], "gpu_total": step["total_gpu_bytes"]}
+            report = {"steps": len(run.steps), "gpu_peak": step.peak_gpu_bytes, "gpu_total": step.total_gpu_bytes}
             if placement.gpu is not None and placement.device == "cpu":
                 report["unusable_gpu_on"] = socket.gethostname()
             yield report | _scores(step)

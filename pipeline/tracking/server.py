@@ -1,95 +1,110 @@
-"""`halrp ui`: MLflow's web interface on the store that sweeps write to."""
+"""`halrp ui`: MLflow's web interface on the database that sweeps write to."""
 
 import json
+import logging
 import os
-import signal
 import socket
-import subprocess
-import sys
-import tempfile
-import time
 import webbrowser
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
-from http.client import HTTPConnection
-from urllib.parse import urlencode
-
-import psutil
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from halrp.errors import InputError
+from pipeline import workspace
 from pipeline.console import console, redact
-from pipeline.tracking.mirror import ENVIRONMENT, VIEW, database_file
+from pipeline.digests.content import digest
+from pipeline.errors import stopped_by_signals
+from pipeline.tracking import view
+from pipeline.tracking.experiments import keep_artifacts_beside, open_client, our_experiments
+from pipeline.tracking.location import ARTIFACTS, database_file
 
-HOST, PORT = "127.0.0.1", 5000
-START_SECONDS = 180
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+HOST = "127.0.0.1"
+PORT = 5000
+# Each default is set once, so that what the user then changes in the interface stays.
+_SET_DEFAULTS = """
+for (const [key, value, version] of %s) {
+  if (localStorage.getItem("halrp:" + key) !== version) {
+    localStorage.setItem(key, JSON.stringify(value));
+    localStorage.setItem("halrp:" + key, version);
+  }
+}
+"""
 
 
-def _free_port(wanted: int | None) -> int:
-    """Without a wish, the usual port or else any."""
+def _listen(wanted: int | None) -> socket.socket:
+    """Without a wish, on the usual port or else any."""
     for port in [wanted] if wanted else [PORT, 0]:
-        with suppress(OSError), socket.create_server((HOST, port)) as probe:
-            return int(probe.getsockname()[1])
+        with suppress(OSError):
+            return socket.create_server((HOST, port))
     raise InputError(f"--port: {wanted} is taken, or not allowed.")
 
 
-def _stop(process: "subprocess.Popen[bytes]") -> None:
-    """MLflow's command serves from a child process."""
-    with suppress(psutil.Error):
-        children = psutil.Process(process.pid).children(recursive=True)
-        for child in children:
-            child.terminate()
-        for child in psutil.wait_procs(children, timeout=5)[1]:
-            child.kill()
-    process.terminate()
-    process.wait()
+def _application(client: "MlflowClient", artifacts: Path) -> Any:
+    """MLflow's own, with one script more on its page."""
+    os.environ["MLFLOW_SERVER_ENABLE_JOB_EXECUTION"] = "false"
+    os.environ["_MLFLOW_SERVER_FILE_STORE"] = client.tracking_uri  # as `mlflow server` tells its workers
+    os.environ["_MLFLOW_SERVER_ARTIFACT_ROOT"] = artifacts.as_uri()
+    from flask import Response
+    from mlflow.server import app as pages
+    from mlflow.server.fastapi_app import app
+
+    index = (Path(str(pages.static_folder)) / "index.html").read_text(encoding="utf-8")
+
+    def defaults() -> Response:
+        values = view.browser_defaults([experiment.experiment_id for experiment in our_experiments(client)])
+        entries = [(key, value, digest(value)) for key, value in values.items()]
+        return Response(_SET_DEFAULTS % json.dumps(entries), mimetype="text/javascript")
+
+    pages.add_url_rule("/halrp.js", view_func=defaults)
+    pages.view_functions["serve"] = lambda: index.replace("</title>", '</title><script src="halrp.js"></script>')
+    return app
 
 
-@contextmanager
-def _server(uri: str, port: int) -> Iterator["subprocess.Popen[bytes]"]:
-    command = [sys.executable, "-m", "mlflow", "server", "--host", HOST, "--port", str(port), "--workers", "1"]
-    command += ["--no-serve-artifacts", "--uvicorn-opts", "--log-level warning"]
-    settings = {
-        "MLFLOW_BACKEND_STORE_URI": uri,  # not an argument, where other users could read its password
-        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
-    }
-    with tempfile.TemporaryFile() as log:  # shown only if it fails: a sound server also prints tracebacks
-        process = subprocess.Popen(command, env=os.environ | ENVIRONMENT | settings, stdout=log, stderr=log)
-        try:
-            yield process
-        except ChildProcessError as error:
-            log.seek(0)
-            raise OSError(f"{error}\n{redact(log.read().decode(errors='replace'))[-1500:]}") from None
-        finally:
-            _stop(process)
+def _show_own_server(uri: str, name: str) -> None:
+    console.print(redact(f"The runs are on a server of their own, in experiment {name!r}: {uri}"))
+    if uri.startswith("databricks"):
+        return
+    with suppress(Exception):  # it need not be in reach of this machine
+        if experiment := open_client(uri).get_experiment_by_name(name):
+            console.print(redact(f"Open {uri.rstrip('/')}/{view.page(experiment.experiment_id, shared=True)}"))
 
 
-def _page(process: "subprocess.Popen[bytes]", port: int, experiment: str) -> str:
-    """Wait for the server. Returns the address of the experiment's runs, or of the list of all if it has none."""
-    deadline, query = time.monotonic() + START_SECONDS, urlencode({"experiment_name": experiment})
-    while process.poll() is None and time.monotonic() < deadline:
-        with suppress(OSError), closing(HTTPConnection(HOST, port, timeout=START_SECONDS)) as connection:
-            connection.request("GET", f"/api/2.0/mlflow/experiments/get-by-name?{query}")
-            answer, page = connection.getresponse(), f"http://{HOST}:{port}/#/experiments"
-            if answer.status != 200:
-                return page
-            identity = json.load(answer)["experiment"]["experiment_id"]
-            return f"{page}/{identity}/runs?workflowType=machine_learning&viewStateShareKey={VIEW}"
-        time.sleep(0.2)
-    raise ChildProcessError("MLflow's server did not start.")
+def _open(uri: str) -> "MlflowClient":
+    try:
+        client = open_client(uri)
+        if database := database_file(uri):
+            for experiment in our_experiments(client):
+                keep_artifacts_beside(database, experiment)
+    except Exception as error:  # each kind of database has errors of its own
+        raise OSError(redact(f"MLflow at {uri} cannot be read: {error}")) from None
+    return client
+
+
+def _first_page(client: "MlflowClient", name: str) -> str:
+    """That of the experiment of this name, or else of the only one, or else the list of all."""
+    ours = our_experiments(client)
+    found = [experiment for experiment in ours if experiment.name == name] or ours
+    return view.page(found[0].experiment_id) if len(found) == 1 else "#/experiments"
 
 
 def serve(uri: str, experiment: str, port: int | None, browser: bool) -> None:
     if uri.startswith(("http://", "https://", "databricks")):
-        return console.print(redact(f"The runs are on a server of their own, in experiment {experiment!r}: {uri}"))
-    if (path := database_file(uri)) and not path.is_file():
-        raise InputError(f"{path} does not exist. `halrp run` writes it, and `halrp sync` rebuilds it from the store.")
-    port = _free_port(port)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    console.print(redact(f"Starting MLflow on {uri}"))
-    with suppress(KeyboardInterrupt), _server(uri, port) as process:
-        page = _page(process, port, experiment)
-        console.print(f"Open {page}\nCtrl-C stops it.")
+        return _show_own_server(uri, experiment)
+    database = database_file(uri)
+    if database and not database.is_file():
+        raise InputError(f"{database} does not exist. `halrp run` writes it, and `halrp sync` rebuilds it.")
+    import uvicorn
+
+    with stopped_by_signals(), suppress(KeyboardInterrupt), _listen(port) as listener:
+        console.print(redact(f"Starting MLflow on {uri}"))
+        client = _open(uri)
+        application = _application(client, (database.parent if database else workspace.home()) / ARTIFACTS)
+        logging.disable(logging.ERROR)  # a sound server also logs tracebacks
+        address = f"http://{HOST}:{listener.getsockname()[1]}/{_first_page(client, experiment)}"
+        console.print(f"Open {address}\nCtrl-C stops it.")
         if browser:
-            webbrowser.open(page)
-        if process.wait():
-            raise ChildProcessError(f"MLflow's server stopped with status {process.returncode}.")
+            webbrowser.open(address)
+        uvicorn.Server(uvicorn.Config(application, log_config=None, timeout_graceful_shutdown=2)).run([listener])

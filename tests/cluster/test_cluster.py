@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from benchmarks.checkout import copy_stages
-from pipeline.tracking.mirror import ENVIRONMENT
+from pipeline.tracking.location import ENVIRONMENT
 from tests.cluster.hosts import ADDRESSES, Network, available
 from tests.sweeps import (
     Marks,
