@@ -1,26 +1,28 @@
-# Every key is optional, and shown with its default. docs/settings.md explains them.
-name: demo # the MLflow experiment
+# Every key is optional. null takes the default, which follows the data: the comments give the demo's, and then
+# that for your own images. docs/settings.md explains the keys.
+name: null # the MLflow experiment: demo, or the benchmark's name
 
 data:
-  benchmark: pmnist-5k
+  benchmark: null # pmnist-5k; custom, once there is a path
   root: data/raw # published files are downloaded to here when missing
   tasks: null # only the first N tasks
-  path: null # benchmark custom: an image folder, Parquet or .npz
-  classes_per_task: null # benchmark custom: or `groups`, lists of class names
-  image_size: null # benchmark custom
+  class_seed: null # shuffle the classes before they are cut into tasks
+  path: null # your own images: a folder, or a zip, CSV, Parquet or .npz file
+  classes_per_task: null # or `groups`, lists of class names; without either, all classes are one task
+  image_size: null # the model's own, else 32
 
-model: null # the benchmark's own; or lenet, lenet_wide, alexnet, resnet18, mlp, module:callable
-pretrained: false # take the model's weights as the base, in place of the first task's
+model: null # the benchmark's own; or a built-in network's name, module:callable, hf:NAME or timm:NAME
+pretrained: false # take the weights of a module:callable as the base, in place of the first task's
 
 sweep:
-  methods: [halrp, stl]
-  orders: [A, B, C] # names, a count, lists of task ids, or all
-  seeds: [0, 1]
-  fractions: [0.25, 1.0]
+  methods: null # [halrp_plus, halrp, stl]; [halrp_plus]
+  orders: null # [A, B, C]; A. Names, a count, lists of task ids, or all
+  seeds: null # [0, 1]; 0
+  fractions: null # [0.25, 1.0]; 1.0
   seeding: task # or position, as in the paper
 
 train:
-  recipe: paper # its fields (epochs, batch_size, lr, precision...) can be set here
+  recipe: null # paper; best. Its fields (epochs, batch_size, lr, precision...) can be set here
 
 methods: {} # settings, `halrp: {alpha: 0.8}`, or a named variant, `a95: {method: halrp, alpha: 0.95}`
 

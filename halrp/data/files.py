@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -64,10 +63,5 @@ def one_split(path: Path, split: str) -> Listing:
     wanted = next((choice for choice in choices if choice & found), None)
     if wanted is None:
         raise InputError(f"{path} has no labelled {split} images, only {' and '.join(sorted(found))} images.")
-    kept = [place.split in wanted for place in listing.places]
-    return Listing(
-        images=compress(listing.images, kept),
-        names=list(compress(listing.names, kept)),
-        places=list(compress(listing.places, kept)),
-        notes=listing.notes,
-    )
+    listing.keep([place.split in wanted for place in listing.places])
+    return listing

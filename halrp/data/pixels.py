@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL.TiffImagePlugin import BITSPERSAMPLE, PHOTOMETRIC_INTERPRETATION, SAMPLEFORMAT
 
 MAX_PIXELS = 80_000_000
 # Pillow knows more, but reads some of them, such as EPS, by running the file as a program.
@@ -15,7 +16,6 @@ FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "JPEG2000", "AVIF
 OVERSHOOT = 0.3  # how far resampling may leave floats outside black and white, as a share of white
 
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
-_BITS_PER_SAMPLE, _PHOTOMETRIC, _SAMPLE_FORMAT = 258, 262, 339  # TIFF tags
 _OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 
 ImageSource = str | Path | bytes | np.ndarray | Image.Image
@@ -87,27 +87,27 @@ def _stated_bits(image: Image.Image) -> int | None:
     if image.format == "PPM" and any(tile.codec_name != "raw" for tile in getattr(image, "tile", ())):
         return 16  # Pillow scales the file's own maximum to this
     tags = getattr(image, "tag_v2", {})
-    bits = tags.get(_BITS_PER_SAMPLE, (16,))[0]
+    bits = tags.get(BITSPERSAMPLE, (16,))[0]
     if bits >= 16:
         return None
     return bits - 1 if _is_signed(image) else bits
 
 
 def _is_signed(image: Image.Image) -> bool:
-    return getattr(image, "tag_v2", {}).get(_SAMPLE_FORMAT, (1,))[0] == 2
+    return getattr(image, "tag_v2", {}).get(SAMPLEFORMAT, (1,))[0] == 2
 
 
 def _from_deep(image: Image.Image, values: np.ndarray, bits: int | None) -> tuple[Image.Image, float | None]:
     """`values` are floats, or whole numbers that are not plain bytes."""
     is_float = values.dtype.kind == "f"
     tags = getattr(image, "tag_v2", {})
-    full = 32767 if _is_signed(image) and tags[_BITS_PER_SAMPLE] == (16,) else 65535
+    full = 32767 if _is_signed(image) and tags[BITSPERSAMPLE] == (16,) else 65535
     white = 2**bits - 1 if bits else 1 if is_float else full
     colours = values[..., :3] if values.ndim == 3 else values
     brightest = colours.max()
     check_range(colours.min(), brightest, white, is_float)
     pixels = to_eight_bits(colours, white)
-    result = Image.fromarray(255 - pixels if tags.get(_PHOTOMETRIC) == 0 and not is_float else pixels)
+    result = Image.fromarray(255 - pixels if tags.get(PHOTOMETRIC_INTERPRETATION) == 0 and not is_float else pixels)
     if image.mode == "RGBA":
         alpha = values[..., 3]
         result.putalpha(Image.fromarray(to_eight_bits(alpha, white if alpha.max() <= white else full)))
@@ -123,12 +123,14 @@ def _load(source: ImageSource, bit_depth: int | None) -> tuple[Image.Image, floa
     low_bytes = None
     if isinstance(source, Image.Image):
         _check_size(source)
-        about, bits = source, _stated_bits(source)
+        original = source
+        bits = _stated_bits(source)
         image = ImageOps.exif_transpose(source)  # a copy
     else:
         with _open(source) as image:
             _check_size(image)
-            about, bits = image, _stated_bits(image)
+            original = image
+            bits = _stated_bits(image)
             raw_mode = _raw_mode(image)
             ImageOps.exif_transpose(image, in_place=True)  # also loads it
         if raw_mode.partition(";16")[0] in ("RGB", "RGBA", "RGBX", "LA") and ";16" in raw_mode:
@@ -137,11 +139,11 @@ def _load(source: ImageSource, bit_depth: int | None) -> tuple[Image.Image, floa
         values = np.asarray(image).astype(np.uint16) << 8 | low_bytes
     elif image.mode[0] in "IF":  # Pillow's own conversion clips these at 255
         values = np.asarray(image)
-    elif _is_signed(about):
+    elif _is_signed(original):
         values = np.asarray(image).view(np.int8)
     else:
         return image, None
-    return _from_deep(about, values, bits or bit_depth)
+    return _from_deep(original, values, bits or bit_depth)
 
 
 def read_image(source: ImageSource, bit_depth: int | None = None) -> tuple[Image.Image, float | None]:

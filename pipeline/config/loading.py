@@ -5,29 +5,25 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from pydantic import (
-    ValidationError,
-)
+from pydantic import ValidationError
 
 from halrp.errors import InputError
 from pipeline.config.schema import Config, describe
-from pipeline.config.yaml_input import parse_yaml, read_yaml
+from pipeline.config.yaml_input import parse_assignment, read_yaml
 
 DEFAULT_FILE = Path("params.yaml")
 
 
-def _assign(values: dict[str, Any], assignment: str) -> None:
-    path, equals, text = assignment.partition("=")
-    if not equals or not path.strip():
-        raise InputError(f"--set {assignment}: write it as KEY=VALUE, like sweep.seeds=[0,1,2].")
-    *sections, last = path.strip().split(".")
-    if sections[:1] == ["methods"]:  # a method's name may hold dots
-        sections[1:] = [".".join(sections[1:])] if sections[1:] else []
+def _assign(values: dict[str, Any], path: str, value: Any) -> None:
+    *sections, last = path.split(".")
+    if len(sections) > 2 and sections[0] == "methods":  # a method's name may hold dots
+        sections = ["methods", ".".join(sections[1:])]
     for section in [*sections, last]:
         key = next((known for known in values if str(known).lower() == section.lower()), section)
         parent = values
-        values = parent[key] = dict(parent[key]) if isinstance(parent.get(key), dict) else {}
-    parent[key] = parse_yaml(text, f"--set {path}")
+        values = dict(parent[key]) if isinstance(parent.get(key), dict) else {}  # YAML's aliases share one dict
+        parent[key] = values
+    parent[key] = value
 
 
 def read_values(path: Path | None, assignments: Iterable[str] = ()) -> dict[str, Any]:
@@ -36,7 +32,7 @@ def read_values(path: Path | None, assignments: Iterable[str] = ()) -> dict[str,
     if not isinstance(values, dict):
         raise InputError(f"{path}: must hold `key: value` lines, not {values!r:.80}.")
     for assignment in assignments:
-        _assign(values, assignment)
+        _assign(values, *parse_assignment(assignment, "sweep.seeds=[0,1,2]"))
     return values
 
 
@@ -53,7 +49,8 @@ def find_file(path: Path | None) -> Path | None:
 
 def load_config(path: Path | None = DEFAULT_FILE, assignments: Iterable[str] = ()) -> Config:
     """Also makes the modules beside the file, and those in the current folder, importable."""
-    for folder in (Path.cwd(), *([path.absolute().parent] if path else [])):
+    folders = [Path.cwd(), path.absolute().parent] if path else [Path.cwd()]
+    for folder in folders:
         if str(folder) not in sys.path:
             sys.path.insert(0, str(folder))
     return validate(read_values(path, assignments))

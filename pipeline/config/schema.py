@@ -1,7 +1,6 @@
 """`params.yaml`: its keys, their defaults and their checks."""
 
 from collections.abc import Iterable, Mapping
-from functools import partial
 from typing import Annotated, Any, Literal, get_args, get_origin
 from unicodedata import normalize
 
@@ -12,13 +11,17 @@ from pydantic import (
     ConfigDict,
     Field,
     ValidationError,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
 
 from halrp.errors import InputError, choose, suggestion
 from halrp.recipes import RECIPE_FIELDS, recipe_names
-from pipeline.config.catalogue import BENCHMARKS
+from halrp.registry import is_built_in
+from pipeline.config.catalogue import BENCHMARKS, CUSTOM, DEMO
+
+_CUSTOM_KEYS = ("path", "classes_per_task", "groups", "bit_depth", "label_column", "task_folders")
 
 
 def _as_list(value: Any) -> Any:
@@ -63,6 +66,7 @@ def _not_boolean(value: Any) -> Any:
 
 
 Whole = Annotated[int, BeforeValidator(_not_boolean)]
+Seed = Annotated[Whole, Field(ge=0, lt=2**32)]
 Several = (BeforeValidator(_as_list), AfterValidator(_distinct), Field(min_length=1))
 Auto = BeforeValidator(_none_if_auto)
 Text = Annotated[str, Field(min_length=1, max_length=4096)]
@@ -86,7 +90,8 @@ class Section(BaseModel):
 
 
 def spell_keys(values: Mapping[Any, Any], valid: Iterable[str]) -> dict[str, Any]:
-    valid, spelled = list(valid), dict[str, Any]()
+    valid = list(valid)
+    spelled: dict[str, Any] = {}
     for key, value in values.items():
         name = str(key).strip().lower()
         if name not in valid:
@@ -98,36 +103,55 @@ def spell_keys(values: Mapping[Any, Any], valid: Iterable[str]) -> dict[str, Any
 
 
 class Data(Section):
-    benchmark: Text = "pmnist-5k"
+    path: Text | None = None
+    benchmark: str = Field(default="", validate_default=True)
     root: Text = "data/raw"
     tasks: Annotated[Whole, Field(ge=1)] | None = None
-    path: Text | None = None
     classes_per_task: Annotated[Whole, Field(ge=2)] | None = None
     groups: list[list[Text]] | None = None
+    class_seed: Seed | None = None
     image_size: Annotated[Whole, Field(ge=4, le=1024)] | None = None
+    bit_depth: Annotated[Whole, Field(ge=1, le=16)] | None = None
+    label_column: Text | None = None
+    task_folders: bool | None = None
 
     @field_validator("benchmark")
     @classmethod
-    def _known(cls, name: str) -> str:
+    def _known(cls, name: str, info: ValidationInfo) -> str:
+        if not name:
+            return DEMO if info.data.get("path", "") is None else CUSTOM
         return choose("benchmark", name, BENCHMARKS)
 
     @model_validator(mode="after")
     def _custom_keys(self) -> "Data":
-        given = [key for key in ("path", "classes_per_task", "groups", "image_size") if getattr(self, key) is not None]
-        if self.benchmark != "custom" and given:
-            value = getattr(self, given[0])
-            raise InputError(f"{given[0]}: {value!r:.80} applies only to benchmark custom, not {self.benchmark}.")
-        if self.benchmark == "custom" and not self.path:
-            raise InputError("path: benchmark custom needs it: an image folder, Parquet or .npz.")
+        for key in _CUSTOM_KEYS:
+            value = getattr(self, key)
+            if value is not None and self.benchmark != CUSTOM:
+                remedy = "Leave data.benchmark out." if self.path else "Set data.path."
+                raise InputError(f"{key}: {value!r:.80} applies only to your own data, not {self.benchmark}. {remedy}")
+        if self.benchmark == CUSTOM and not self.path:
+            raise InputError("path: benchmark custom needs it: a folder of images, a zip, CSV, Parquet or .npz file.")
         if self.classes_per_task and self.groups:
             raise InputError("groups: set either this or classes_per_task, not both.")
         return self
 
+    @model_validator(mode="after")
+    def _can_deal(self) -> "Data":
+        if self.class_seed is None:
+            return self
+        if not BENCHMARKS[self.benchmark].dealt:
+            raise InputError(f"class_seed: the tasks of {self.benchmark} are not cut from one list of classes.")
+        if self.benchmark == CUSTOM and not self.classes_per_task:
+            raise InputError("class_seed: it deals the classes into tasks of data.classes_per_task. Set that too.")
+        return self
+
 
 class Sweep(Section):
+    """A benchmark may have other defaults: see the catalogue."""
+
     methods: Annotated[list[Text], *Several] = ["halrp", "stl"]
-    orders: Any = ["A", "B", "C"]  # checked by `pipeline.data.orders`
-    seeds: Annotated[list[Annotated[Whole, Field(ge=0, lt=2**32)]], *Several] = [0, 1]
+    orders: Any = ["A", "B", "C"]  # checked by `pipeline.config.orders`
+    seeds: Annotated[list[Seed], *Several] = [0, 1]
     fractions: Annotated[list[Annotated[float, BeforeValidator(_fraction)]], *Several] = [0.25, 1.0]
     seeding: Literal["task", "position"] = "task"
 
@@ -150,21 +174,53 @@ class Run(Section):
         return self
 
 
+def _benchmark(info: ValidationInfo) -> str:
+    """Where `data` is wrong, and so absent, its own error is reported."""
+    return info.data["data"].benchmark if "data" in info.data else DEMO
+
+
 class Config(Section):
-    name: Annotated[str, Field(min_length=1, max_length=250), AfterValidator(partial(normalize, "NFC"))] = "demo"
+    """What is left out follows the benchmark, so `data` comes first."""
+
     data: Data = Data()
+    name: str = Field(default="", max_length=250, validate_default=True)
     model: Text | None = None
     pretrained: bool = False
-    sweep: Sweep = Sweep()
-    train: dict[str, Any] = {"recipe": "paper"}
+    sweep: Sweep = Field(default=Sweep(), validate_default=True)
+    train: dict[str, Any] = Field(default={}, validate_default=True)
     methods: dict[Text, dict[str, Any] | None] = {}
     run: Run = Run()
 
+    @field_validator("name")
+    @classmethod
+    def _name(cls, name: str, info: ValidationInfo) -> str:
+        benchmark = _benchmark(info)
+        return normalize("NFC", name) or ("demo" if benchmark == DEMO else benchmark)
+
+    @field_validator("sweep")
+    @classmethod
+    def _grid(cls, sweep: Sweep, info: ValidationInfo) -> Sweep:
+        defaults = BENCHMARKS[_benchmark(info)].sweep
+        return sweep.model_copy(update={key: defaults[key] for key in defaults.keys() - sweep.model_fields_set})
+
     @field_validator("train")
     @classmethod
-    def _recipe(cls, values: dict[str, Any]) -> dict[str, Any]:
-        given = {k: v for k, v in spell_keys(values, ("recipe", *RECIPE_FIELDS)).items() if v is not None}
-        return given | {"recipe": choose("recipe", given.get("recipe", "paper"), recipe_names())}
+    def _recipe(cls, values: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
+        spelled = spell_keys(values, ("recipe", *RECIPE_FIELDS))
+        given = {key: value for key, value in spelled.items() if value is not None}
+        recipe = given.get("recipe", BENCHMARKS[_benchmark(info)].recipe)
+        return given | {"recipe": choose("recipe", recipe, recipe_names())}
+
+    @model_validator(mode="after")
+    def _can_resize(self) -> "Config":
+        """A built-in network takes a published benchmark's images as they are."""
+        data = self.data
+        if data.image_size and data.benchmark != CUSTOM and (not self.model or is_built_in(self.model)):
+            raise InputError(
+                f"data.image_size: {data.image_size} applies only to your own data or model, or to a checkpoint, "
+                f"and not to a built-in network on {data.benchmark}."
+            )
+        return self
 
 
 def describe(error: ValidationError, *prefix: str) -> InputError:

@@ -36,12 +36,21 @@ def parse_yaml(text: bytes | str, where: str) -> Any:
     try:
         _check_size(text, where)
         return YAML(typ="safe", pure=True).load(text)
+    except InputError:
+        raise
     except (YAMLError, TypeError, ValueError) as error:
-        if isinstance(error, InputError):
-            raise
         mark = getattr(error, "problem_mark", None)
         problem = getattr(error, "problem", None) or f"not UTF-8 YAML: {str(error).splitlines()[0]}"
-        raise InputError(f"{where}{f', line {mark.line + 1}' if mark else ''}: {problem}") from error
+        line = f", line {mark.line + 1}" if mark else ""
+        raise InputError(f"{where}{line}: {problem}") from error
+
+
+def parse_assignment(assignment: str, example: str) -> tuple[str, Any]:
+    """The key and the value of one `--set`."""
+    key, equals, text = assignment.partition("=")
+    if not equals or not key.strip():
+        raise InputError(f"--set {assignment}: write it as KEY=VALUE, like {example}.")
+    return key.strip(), parse_yaml(text, f"--set {key}")
 
 
 def read_yaml(path: Path) -> Any:

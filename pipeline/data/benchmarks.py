@@ -2,136 +2,146 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from halrp.errors import InputError
-from halrp.registry import find_model
 from pipeline import workspace
 from pipeline.config.catalogue import BENCHMARKS
-from pipeline.config.schema import Config
-from pipeline.console import console
-from pipeline.data import custom, published
+from pipeline.data import custom, mixed_domains, pixels, published
+from pipeline.data.pixels import Fields
 from pipeline.data.source import Source
-from pipeline.data.tasks import CIFAR100, Prepared, check_task, define_task
+from pipeline.data.tasks import Prepared, check_task, dealt, define_task
 
-Fields = dict[str, Any]  # of a transform
+if TYPE_CHECKING:
+    from pipeline.config.schema import Config, Data
 
-MNIST = {"mean": [0.1307], "std": [0.3081]}
-OMNIGLOT = {"mean": [0.919], "std": [0.226]}
-IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
-FIVE_DATASETS: dict[str, tuple[Callable[..., Source], Fields]] = {
-    "cifar10": (published.cifar10, {"mean": [0.491, 0.482, 0.447], "std": [0.247, 0.243, 0.262]}),
-    "mnist": (published.mnist, {"mean": [0.100], "std": [0.275], "channels": 3}),
-    "svhn": (published.svhn, {"mean": [0.438, 0.444, 0.473], "std": [0.198, 0.201, 0.197]}),
-    "fashion_mnist": (published.fashion_mnist, {"mean": [0.219], "std": [0.332], "channels": 3}),
-    "notmnist": (published.notmnist, {"mean": [0.425], "std": [0.450], "channels": 3}),
+_FIVE_DATASETS: dict[str, Callable[[Path], Source]] = {
+    "cifar10": published.cifar10,
+    "mnist": published.mnist,
+    "svhn": published.svhn,
+    "fashion_mnist": published.fashion_mnist,
+    "notmnist": published.notmnist,
 }
 
 
-def _permuted(source: Source, transform: Fields) -> Prepared:
-    tasks = [define_task("mnist", source, range(10), MNIST | transform | {"permutation": seed}) for seed in range(10)]
-    return Prepared({"mnist": source}, tasks)
+def _root(data: "Data") -> Path:
+    return workspace.source(data.root)
 
 
-def _pmnist_5k(config: Config, stated: Fields) -> Prepared:
-    return _permuted(published.mnist_5k(), stated)
+def _all_tasks(data: "Data") -> int:
+    count = BENCHMARKS[data.benchmark].tasks
+    assert count
+    return count
 
 
-def _pmnist(config: Config, stated: Fields) -> Prepared:
-    return _permuted(published.mnist(workspace.source(config.data.root), published.GREY), {"channels": 3} | stated)
+def _count(data: "Data") -> int:
+    return data.tasks or _all_tasks(data)
 
 
-def _cifar100(config: Config, stated: Fields, by_superclass: bool) -> Prepared:
-    source = published.cifar100(workspace.source(config.data.root))
-    groups = list(np.arange(100).reshape(10, 10))
-    if by_superclass:
-        labels, superclasses = source.arrays["train_labels"], source.arrays["train_superclasses"]
-        groups = [np.unique(labels[superclasses == group]) for group in range(20)][: config.data.tasks]
-        if len(np.unique(np.concatenate(groups))) != 5 * len(groups) or any(len(group) != 5 for group in groups):
-            raise InputError(f"{source.inputs[0]}: 'coarse_label' must put the classes in 20 groups of 5.")
-    tasks = [define_task("cifar100", source, group, CIFAR100 | stated) for group in groups]
-    return Prepared({"cifar100": source}, tasks)
+def _permuted(data: "Data", source: Source, wanted: Fields) -> Prepared:
+    transforms = [pixels.MNIST | wanted | {"permutation": seed} for seed in range(_count(data))]
+    return Prepared({"mnist": source}, [define_task("mnist", source, range(10), each) for each in transforms])
 
 
-def _five_datasets(config: Config, stated: Fields) -> Prepared:
-    root, names = workspace.source(config.data.root), list(FIVE_DATASETS)[: config.data.tasks]
-    sources = {name: FIVE_DATASETS[name][0](root) for name in names}
-    tasks = [define_task(name, sources[name], range(10), FIVE_DATASETS[name][1] | stated, name) for name in names]
-    return Prepared(sources, tasks)
+def _pmnist_5k(data: "Data", wanted: Fields) -> Prepared:
+    return _permuted(data, published.mnist_5k(), wanted)
 
 
-def _consecutive(key: str, source: Source, labels: list[int], tasks: int, size: int, transform: Fields) -> Prepared:
-    if len(labels) < tasks * size:
+def _pmnist(data: "Data", wanted: Fields) -> Prepared:
+    return _permuted(data, published.mnist(_root(data), pixels.GREY), {"channels": 3} | wanted)
+
+
+def _consecutive(data: "Data", key: str, source: Source, labels: list[int], size: int, transform: Fields) -> Prepared:
+    count = _count(data)
+    if len(labels) < count * size:
         raise InputError(
-            f"{source.inputs[0]} has {len(labels)} classes, and {tasks} tasks need {tasks * size}. "
+            f"{source.inputs[0]} has {len(labels)} classes, and {count} tasks need {count * size}. "
             "Delete it to have it downloaded again, or set data.tasks."
         )
-    blocks = [labels[task * size : (task + 1) * size] for task in range(tasks)]
+    labels = dealt(labels, data.class_seed)
+    blocks = [labels[task * size : (task + 1) * size] for task in range(count)]
     return Prepared({key: source}, [define_task(key, source, block, transform) for block in blocks])
 
 
-def _omniglot(config: Config, stated: Fields) -> Prepared:
-    source = published.omniglot(workspace.source(config.data.root))
-    labels = list(range(len(source.classes)))
-    return _consecutive("omniglot", source, labels, config.data.tasks or 100, 12, OMNIGLOT | stated)
+def _cifar100_split(data: "Data", wanted: Fields) -> Prepared:
+    source = published.cifar100(_root(data))
+    size = 100 // _all_tasks(data)
+    return _consecutive(data, "cifar100", source, list(range(100)), size, pixels.CIFAR100 | wanted)
 
 
-def _tiny_imagenet(config: Config, stated: Fields, tasks: int) -> Prepared:
-    source = published.tiny_imagenet(workspace.source(config.data.root))
-    size, tasks = 200 // tasks, config.data.tasks or tasks
-    stanford, present = np.argsort(source.classes).tolist(), set(np.unique(source.arrays["train_labels"]))
+def _cifar100_superclass(data: "Data", wanted: Fields) -> Prepared:
+    source = published.cifar100(_root(data))
+    labels = source.arrays["train_labels"]
+    superclasses = source.arrays["train_superclasses"]
+    members = [np.unique(labels[superclasses == superclass]) for superclass in range(_count(data))]
+    if len(np.unique(np.concatenate(members))) != 5 * len(members) or any(len(each) != 5 for each in members):
+        raise InputError(f"{source.inputs[0]}: 'coarse_label' must put the classes in 20 groups of 5.")
+    tasks = [define_task("cifar100", source, each, pixels.CIFAR100 | wanted) for each in members]
+    return Prepared({"cifar100": source}, tasks)
+
+
+def _five_datasets(data: "Data", wanted: Fields) -> Prepared:
+    names = list(_FIVE_DATASETS)[: _count(data)]
+    sources = {name: _FIVE_DATASETS[name](_root(data)) for name in names}
+    tasks = [define_task(name, sources[name], range(10), pixels.FIVE_DATASETS[name] | wanted, name) for name in names]
+    return Prepared(sources, tasks)
+
+
+def _omniglot(data: "Data", wanted: Fields) -> Prepared:
+    source = published.omniglot(_root(data))
+    return _consecutive(data, "omniglot", source, list(range(len(source.classes))), 12, pixels.OMNIGLOT | wanted)
+
+
+def _tiny_imagenet(data: "Data", wanted: Fields) -> Prepared:
+    source = published.tiny_imagenet(_root(data))
+    size = 200 // _all_tasks(data)
+    stanford = np.argsort(source.classes).tolist()
+    present = set(np.unique(source.arrays["train_labels"]))
     labels = [label for label in stanford if label in present]
-    prepared = _consecutive("tiny-imagenet", source, labels, tasks, size, IMAGENET | stated)
-    if labels[: tasks * size] != stanford[: tasks * size]:
-        console.print(f"{source.inputs[0]} has {len(labels)} of the 200 classes: these are not the published tasks.")
-    return prepared
+    used = _count(data) * size
+    if dealt(labels, data.class_seed)[:used] != dealt(stanford, data.class_seed)[:used]:
+        note = f"{source.inputs[0]} has {len(labels)} of the 200 classes: these are not the published tasks."
+        source = replace(source, notes=(note,))
+    return _consecutive(data, "tiny-imagenet", source, labels, size, pixels.IMAGENET | wanted)
 
 
-# Each is given what the model states about its inputs.
-_BUILDERS: dict[str, Callable[[Config, Fields], Prepared]] = {
+def _mixed_domains(data: "Data", wanted: Fields) -> Prepared:
+    return mixed_domains.build(_root(data), _count(data), pixels.CIFAR100 | wanted)
+
+
+# Each is given the size and normalisation that the model and the user want.
+_BUILDERS: dict[str, Callable[["Data", Fields], Prepared]] = {
     "pmnist-5k": _pmnist_5k,
     "pmnist": _pmnist,
-    "cifar100-split": partial(_cifar100, by_superclass=False),
-    "cifar100-superclass": partial(_cifar100, by_superclass=True),
+    "cifar100-split": _cifar100_split,
+    "cifar100-superclass": _cifar100_superclass,
     "five-datasets": _five_datasets,
     "omniglot-rotation": _omniglot,
-    "tinyimagenet-20": partial(_tiny_imagenet, tasks=20),
-    "tinyimagenet-40": partial(_tiny_imagenet, tasks=40),
+    "tinyimagenet-20": _tiny_imagenet,
+    "tinyimagenet-40": _tiny_imagenet,
+    "mixed-domains": _mixed_domains,
     "custom": custom.build,
 }
 
 
-def _stated_by_model(config: Config) -> Fields:
-    """The image size and normalisation that a user's model asks for, on its callable or on the module."""
-    if not config.model or ":" not in config.model:
-        return {}
-    from halrp.inputs import stated_inputs
-
-    build = find_model(config.model, ())
-    stated = stated_inputs(getattr(build, "func", build))
-    side = config.data.image_size or stated.get("size", custom.DEFAULT_SIZE)
-    try:
-        model = find_model(config.model, (3, side, side))()
-    except Exception:  # planning builds it for the data's own shape, and reports what fails there
-        return stated
-    return stated | stated_inputs(model)
+def _check_count(data: "Data", tasks: int | None) -> None:
+    if data.tasks and tasks and data.tasks > tasks:
+        raise InputError(f"data.tasks: {data.tasks} is more than the {tasks} of {data.benchmark}.")
 
 
-def _check_count(config: Config, tasks: int | None) -> None:
-    if config.data.tasks and tasks and config.data.tasks > tasks:
-        raise InputError(f"data.tasks: {config.data.tasks} is more than the {tasks} of {config.data.benchmark}.")
-
-
-def prepare(config: Config) -> Prepared:
-    """Download and decode what is missing, and list the tasks."""
-    benchmark = BENCHMARKS[config.data.benchmark]
-    _check_count(config, benchmark.tasks)
-    prepared = _BUILDERS[config.data.benchmark](config, _stated_by_model(config))
-    _check_count(config, len(prepared.tasks))
-    prepared = replace(prepared, tasks=prepared.tasks[: config.data.tasks])
+def load_benchmark(data: "Data", model: str | None = None) -> Prepared:
+    """Download and decode what is missing, and list the tasks, with the inputs that `model` asks for."""
+    _check_count(data, BENCHMARKS[data.benchmark].tasks)
+    prepared = _BUILDERS[data.benchmark](data, pixels.wanted_by(model, data))
+    _check_count(data, len(prepared.tasks))
+    prepared = replace(prepared, tasks=prepared.tasks[: data.tasks])
     for task in prepared.tasks:
         check_task(task, prepared.sources[task.source])
     return prepared
+
+
+def prepare(config: "Config") -> Prepared:
+    return load_benchmark(config.data, config.model)

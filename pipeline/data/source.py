@@ -5,20 +5,24 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from halrp.data.pixels import Reading
-from halrp.data.walk import is_image, walk
 from pipeline import workspace
 from pipeline.digests.code import code_digest
 from pipeline.digests.content import digest, digest_arrays
 
+if TYPE_CHECKING:
+    from halrp.data.pixels import Reading
+
 Arrays = dict[str, np.ndarray]
 Decoded = tuple[list[str], Arrays]
+
+_ABOUT = "source.json"
+_SIDE_FACTS = ("notes", "test_names", "bit_depth")  # arrays that a decoder may add, which no result depends on
 
 
 @dataclass(frozen=True)
@@ -32,56 +36,108 @@ class Source:
     arrays: Arrays
     digest: str  # of the arrays
     inputs: tuple[Path, ...]  # the files or folders that it was read from
-    reading: Reading | None = None  # makes a row from an image file
+    reading: "Reading | None" = None  # makes a row from an image file
+    notes: tuple[str, ...] = ()  # for the user, on what was passed over or decided
+    packed_names: np.ndarray | None = None
+
+    def test_names(self) -> list[str] | None:
+        """Where each test image of a user's data came from: a file under `data.path`, or a file and a row."""
+        return None if self.packed_names is None else unpack_texts(self.packed_names)
 
 
-def _files(inputs: Iterable[Path]) -> list[tuple[str, int, int]]:
-    paths = []
-    for path in inputs:
-        inside = [file for _, file in walk(path)] if path.is_dir() else []
-        paths += [file for file in inside if is_image(file) or file.lower().endswith(".parquet")] or [str(path)]
-    return [(path, *_stamp(path)) for path in paths]
+def pack_texts(texts: list[str]) -> np.ndarray:
+    """An array of strings would give each the room of the longest."""
+    return np.frombuffer(json.dumps(texts).encode(), np.uint8)
 
 
-def _stamp(path: str) -> tuple[int, int]:
+def unpack_texts(packed: np.ndarray) -> list[str]:
+    return list(json.loads(packed.tobytes()))
+
+
+def make_source(
+    decoded: Decoded, inputs: tuple[Path, ...], reading: "Reading | None", known_digest: str | None = None
+) -> Source:
+    classes, everything = decoded
+    arrays = {name: array for name, array in everything.items() if name not in _SIDE_FACTS}
+    if reading and "bit_depth" in everything:
+        reading = replace(reading, bit_depth=everything["bit_depth"].item())
+    notes = tuple(unpack_texts(everything["notes"])) if "notes" in everything else ()
+    content = known_digest or digest_arrays(arrays)
+    return Source(classes, arrays, content, inputs, reading, notes, everything.get("test_names"))
+
+
+def _stamp(path: str) -> tuple[str, int, int]:
     try:
         status = os.stat(path)
     except OSError:  # a broken link, which the reader reports
-        return -1, -1
-    return status.st_size, status.st_mtime_ns
+        return path, -1, -1
+    return path, status.st_size, status.st_mtime_ns
 
 
-def _load(folder: Path, inputs: tuple[Path, ...], reading: Reading | None) -> Source | None:
+def _load(folder: Path, inputs: tuple[Path, ...], reading: "Reading | None") -> Source | None:
     try:
-        about = json.loads((folder / "source.json").read_bytes())
+        about = json.loads((folder / _ABOUT).read_bytes())
         arrays = {name: np.load(folder / f"{name}.npy", mmap_mode="r") for name in about["arrays"]}
     except (OSError, ValueError, EOFError):
         return None
-    return Source(about["classes"], arrays, about["digest"], inputs, reading)
+    return make_source((about["classes"], arrays), inputs, reading, about["digest"])
+
+
+def _save(folder: Path, decoded: Decoded, source: Source) -> None:
+    """Whole or not at all, also beside another run that does the same."""
+    classes, arrays = decoded
+    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as scratch:
+        new = Path(scratch) / folder.name
+        new.mkdir()
+        for name, array in arrays.items():
+            np.save(new / name, array)
+        about = {"classes": classes, "arrays": list(arrays), "digest": source.digest, "input": str(source.inputs[0])}
+        (new / _ABOUT).write_text(json.dumps(about))
+        if _load(folder, source.inputs, source.reading):
+            return
+        shutil.rmtree(folder, ignore_errors=True)
+        try:
+            new.rename(folder)
+        except OSError:
+            if not folder.exists():
+                raise
+
+
+def _remove_outdated(current: Path) -> None:
+    """Earlier states of the same source, and sources whose files are gone. A run that maps one keeps its copy."""
+    same_source = current.name.partition("-")[0]
+    for folder in current.parent.iterdir():
+        if folder == current:
+            continue
+        try:
+            about = json.loads((folder / _ABOUT).read_bytes())
+        except (OSError, ValueError):
+            continue
+        if "digest" in about and (folder.name.startswith(same_source) or not os.path.exists(about.get("input", ""))):
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def cached(
-    decode: Callable[..., Decoded], inputs: Iterable[Path], *options: Any, reading: Reading | None = None
+    decode: Callable[..., Decoded],
+    inputs: Iterable[Path],
+    *options: Any,
+    reading: "Reading | None" = None,
+    watched: Iterable[str] | None = None,
 ) -> Source:
-    """`decode(*inputs, *options[, reading])`, run again only when the files, the options or its code have changed."""
-    inputs, options = tuple(inputs), (*options, reading) if reading else options
-    key = digest(decode.__name__, code_digest(decode.__module__), _files(inputs), repr(options))
-    folder = workspace.work("prepared") / key
+    """`decode(*inputs, *options)`, run again only when the options, its code or the `watched` files have changed.
+
+    Those are the `inputs`, unless given. `reading` is what the source records.
+    """
+    inputs = tuple(inputs)
+    paths = [str(path) for path in inputs]
+    which = digest(decode.__name__, paths, repr(options))
+    state = digest(code_digest(decode.__module__), [_stamp(path) for path in (paths if watched is None else watched)])
+    folder = workspace.work("prepared") / f"{which}-{state}"
     if source := _load(folder, inputs, reading):
         return source
-    classes, arrays = decode(*inputs, *options)
+    decoded = decode(*inputs, *options)
+    source = make_source(decoded, inputs, reading)
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-        (new := Path(scratch) / key).mkdir()
-        for name, array in arrays.items():
-            np.save(new / name, array)
-        about = {"classes": classes, "arrays": list(arrays), "digest": digest_arrays(arrays)}
-        (new / "source.json").write_text(json.dumps(about))
-        if not _load(folder, inputs, reading):  # unless another run was faster
-            shutil.rmtree(folder, ignore_errors=True)
-            try:
-                new.rename(folder)
-            except OSError:
-                if not folder.exists():
-                    raise
-    return _load(folder, inputs, reading) or Source(classes, arrays, digest_arrays(arrays), inputs, reading)
+    _remove_outdated(folder)
+    _save(folder, decoded, source)
+    return _load(folder, inputs, reading) or source

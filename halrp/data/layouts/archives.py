@@ -1,5 +1,6 @@
 """Open zip files, within a limit on what they unpack to."""
 
+import io
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -12,12 +13,13 @@ MAX_UNPACKED_BYTES = 8 << 30
 
 
 @contextmanager
-def open_zip(path: Path, limit: int = MAX_UNPACKED_BYTES) -> Iterator[zipfile.ZipFile]:
-    """What goes wrong while it is read becomes an error that names the file."""
+def open_zip(path: Path, limit: int = MAX_UNPACKED_BYTES, content: bytes | None = None) -> Iterator[zipfile.ZipFile]:
+    """What goes wrong while it is read becomes an error that names the file. `content` stands in for the file."""
     try:
-        with zipfile.ZipFile(path) as archive:
+        with zipfile.ZipFile(path if content is None else io.BytesIO(content)) as archive:
             # zipfile stops at a member's stated size, so an archive cannot unpack to more than it says.
-            if (size := sum(member.file_size for member in archive.infolist())) > limit:
+            size = sum(member.file_size for member in archive.infolist())
+            if size > limit:
                 raise ValueError(f"it unpacks to {size:,} bytes, above the limit of {limit:,}")
             yield archive
     except InputError:

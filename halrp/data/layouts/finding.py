@@ -1,27 +1,71 @@
-"""Choose the reader for a path that holds image files."""
+"""Choose the readers for a path that holds image files: a folder, a zip file or a table of labels."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
+from halrp.data.layouts import tables
 from halrp.data.layouts.folders import list_folders
+from halrp.data.layouts.labelling import list_tables
 from halrp.data.layouts.listing import Hints, Listing
+from halrp.data.layouts.locating import Locator
+from halrp.data.layouts.names import plain_split, words_of
+from halrp.data.layouts.tables import Table, read_csv
 from halrp.data.layouts.tree import Tree, open_tree
 from halrp.errors import InputError
 
 
-def holds_files(path: Path) -> bool:
+def is_tree(path: Path) -> bool:
     return path.is_dir() or path.suffix.lower() == ".zip"
 
 
-def list_tree(tree: Tree, hints: Hints) -> Listing:
-    return list_folders(tree, hints)
+def is_table(path: Path) -> bool:
+    return not path.is_dir() and path.suffix.lower() in tables.SUFFIXES
+
+
+def may_label(path: str) -> bool:
+    """Whether a file that lies among images may be a table of their labels or splits."""
+    file = Path(path)
+    if file.suffix.lower() == ".txt":
+        return bool(plain_split(file.stem.removesuffix("_list"))) or file.stem.lower() == "labels"
+    return file.suffix.lower() in tables.SUFFIXES and not {"submission", "submit"} & set(words_of(file.stem))
+
+
+def list_tree(tree: Tree, hints: Hints, more_tables: Sequence[Table] = ()) -> Listing:
+    locator = Locator(tree.root, tree)
+    paths = [path for _, path in tree.with_suffix(*tables.SUFFIXES) if may_label(path)] if tree.images() else []
+    found = [read_csv(path, tree.content(path), locator) for path in paths] + list(more_tables)
+    try:
+        folders = list_folders(tree, hints)
+    except InputError:
+        if listing := list_tables(found, locator, hints):
+            return listing
+        raise
+    has_classes = len(folders.classes()) > 1
+    listing = list_tables(found, locator, hints, folders if has_classes else None)
+    if listing is None and hints.label_column and not found:
+        raise InputError(f"data.label_column: {tree.root} has no table of labels.")
+    return listing or folders
+
+
+def list_table(table: Table, locator: Locator, hints: Hints) -> Listing:
+    listing = list_tables([table], locator, hints)
+    if listing is None:
+        raise InputError(
+            f"{table.path} names no image in or under {locator.folder}. It needs a column with each image's path or "
+            "name, and one called `label`."
+        )
+    return listing
 
 
 def list_labelled(path: Path, hints: Hints) -> Listing:
-    """Of a folder, a zip file or a table of labels."""
     if not path.exists():
         raise InputError(f"{path} does not exist.")
-    if not holds_files(path):
+    if is_tree(path):
+        listing = list_tree(open_tree(path), hints)
+    elif is_table(path):
+        locator = Locator(path.parent)
+        listing = list_table(read_csv(str(path), None, locator), locator, hints)
+    else:
         raise InputError(f"{path} is not a folder of classes, a zip file or a CSV file, so it gives no labels.")
-    listing = list_tree(open_tree(path), hints)
-    listing.match_spellings()
+    listing.tidy()
     return listing

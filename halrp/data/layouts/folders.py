@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
-from halrp.data.layouts.listing import Hints, Listing, Place
+from halrp.data.layouts.listing import NO_LABEL, Hints, Listing, Place
 from halrp.data.layouts.names import TEST, TRAIN, UNLABELLED, VAL, as_text, folded, plain_split
 from halrp.data.layouts.splits import take_out_splits
 from halrp.data.layouts.tree import Tree
@@ -83,16 +83,6 @@ def _drop_loose(parts: Parts) -> Parts:
     }
 
 
-def _drop_placeholders(places: dict[Folders, Place]) -> dict[Folders, Place]:
-    """A split whose only folder is no class, as in `test/unknown/`, has no labels."""
-    trained = {(folded(task), folded(label)) for task, label, split in places.values() if split in (TRAIN, "")}
-    labels = defaultdict(set)
-    for task, label, split in places.values():
-        labels[task, split].add((folded(task), folded(label)))
-    unlabelled = {key for key, found in labels.items() if trained and len(found) == 1 and not found & trained}
-    return {folders: place for folders, place in places.items() if (place.task, place.split) not in unlabelled}
-
-
 def _places(parts: Parts, counts: Counter[Folders], hints: Hints) -> dict[Folders, Place]:
     parts = {folders: part for folders, part in parts.items() if part[0] != UNLABELLED}
     reference = {TRAIN, ""}  # the splits that show how the folders are meant
@@ -103,13 +93,19 @@ def _places(parts: Parts, counts: Counter[Folders], hints: Hints) -> dict[Folder
     for folders, (split, rest) in parts.items():
         if rest and split in reference:
             images_in[rest] += counts[folders]
-    has_tasks = _tops_are_tasks(images_in) if hints.top_folders == "auto" else hints.top_folders == "tasks"
+    has_tasks = _tops_are_tasks(images_in) if hints.task_folders is None else hints.task_folders
+    if len({rest[0] for rest in images_in}) < 2:  # a lone folder is a class
+        has_tasks = False
     places = {}
     for folders, (split, rest) in parts.items():
         names = [as_text(name) for name in (rest if has_tasks else (wrapper, *rest))]
         if len(names) > 1:
             places[folders] = Place(names[0], names[1], split)
-    return _drop_placeholders(places)
+    return places
+
+
+def _is_nested(rest: Folders, place: Place) -> bool:
+    return as_text(rest[-1]) != place.label
 
 
 def list_folders(tree: Tree, hints: Hints) -> Listing:
@@ -134,6 +130,11 @@ def list_folders(tree: Tree, hints: Hints) -> Listing:
         for folders, path in tree.entries
         if not is_image(path) or (folders not in places and folders not in split_folders)
     ]
-    listing.note("images that have no label", unlabelled)
+    nested = [path for folders, path in images if folders in places and _is_nested(parts[folders][1], places[folders])]
+    if nested:
+        listing.notes.append(
+            f"Counted {len(nested):,} images in sub-folders with their class, such as {as_text(nested[0])}"
+        )
+    listing.note(NO_LABEL, unlabelled)
     listing.note("files that are not images in a class folder", stray)
     return listing

@@ -3,19 +3,22 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from itertools import compress
+from typing import TYPE_CHECKING, NamedTuple
 
 from halrp.data.layouts.names import TRAIN, as_text, folded, natural
 
 if TYPE_CHECKING:
     from halrp.data.pixels import ImageSource
 
+NO_LABEL = "images that have no label"
+
 
 @dataclass(frozen=True)
 class Hints:
     """The user's word on what the files leave open: the settings of the same names."""
 
-    top_folders: Literal["auto", "classes", "tasks"] = "auto"
+    task_folders: bool | None = None
     label_column: str | None = None
 
 
@@ -45,7 +48,30 @@ class Listing:
         if names:
             self.notes.append(f"Passed over {len(names):,} {what}, such as {as_text(names[0])}")
 
-    def match_spellings(self) -> None:
+    def keep(self, kept: Sequence[bool]) -> None:
+        self.images = compress(self.images, kept)
+        self.names = list(compress(self.names, kept))
+        self.places = list(compress(self.places, kept))
+
+    def tidy(self) -> None:
+        """Mend what the splits disagree on, whichever reader found them."""
+        self._match_spellings()
+        self._drop_placeholders()
+
+    def _drop_placeholders(self) -> None:
+        """A split whose only label is no class, as in `test/unknown/`, has no labels."""
+        distinct = set(self.places)
+        trained = {(place.task, place.label) for place in distinct if place.split in (TRAIN, "")}
+        labels = defaultdict(set)
+        for task, label, split in distinct:
+            labels[task, split].add((task, label))
+        blank = {key for key, found in labels.items() if trained and len(found) == 1 and not found & trained}
+        if blank:
+            kept = [(place.task, place.split) not in blank for place in self.places]
+            self.note(NO_LABEL, [name for name, keep in zip(self.names, kept, strict=True) if not keep])
+            self.keep(kept)
+
+    def _match_spellings(self) -> None:
         """Where another split spells a task or class a little differently, take the training split's spelling."""
         distinct = set(self.places)
         trained = {(place.task, place.label) for place in distinct if place.split in (TRAIN, "")}

@@ -38,9 +38,10 @@ class Tree:
                         raise ValueError(f"{member.filename} is above the limit of {MAX_MEMBER_BYTES >> 30} GiB")
                     yield archive.read(member)
 
-    def source(self, path: str) -> str | bytes:
+    def content(self, path: str) -> bytes | None:
+        """Of a zip's member; None for a file on disk."""
         (source,) = self.sources([path])
-        return source
+        return source if isinstance(source, bytes) else None
 
     def _archive_of(self, path: str) -> Path | None:
         return self.members[path][0] if path in self.members else None

@@ -11,7 +11,10 @@ from halrp.errors import InputError
 from pipeline.data.decoding import decode_images
 from pipeline.data.source import Arrays, Decoded
 
-CHARACTERS, DRAWINGS, TRAIN_DRAWINGS, ROTATIONS = 1200, 20, 15, 4
+CHARACTERS = 1200
+DRAWINGS = 20
+TRAIN_DRAWINGS = 15
+ROTATIONS = 4
 MAX_UNPACKED_BYTES = 256 << 20
 _MEMBER = re.compile(r"images_\w+/([^/]+)/(character\d+)/\d+_\d+\.png")
 
@@ -21,13 +24,15 @@ def decode_omniglot(background: Path, evaluation: Path, reading: Reading) -> Dec
     characters: dict[tuple[str, ...], dict[str, bytes]] = {}
     for path in (background, evaluation):
         with open_zip(path, MAX_UNPACKED_BYTES) as archive:
-            if not (matches := list(filter(None, map(_MEMBER.fullmatch, sorted(archive.namelist()))))):
+            matches = list(filter(None, map(_MEMBER.fullmatch, sorted(archive.namelist()))))
+            if not matches:
                 raise ValueError("it has no member like images_<set>/<alphabet>/character01/0001_01.png")
             for match in matches:
                 characters.setdefault(match.groups(), {})[f"{path}, {match[0]}"] = archive.read(match[0])
     chosen = sorted(characters)[:CHARACTERS]
     for character in chosen:
-        if (count := len(characters[character])) != DRAWINGS:
+        count = len(characters[character])
+        if count != DRAWINGS:
             raise InputError(f"{background.parent}: {'/'.join(character)} has {count} drawings, not {DRAWINGS}.")
     files = {name: data for character in chosen for name, data in characters[character].items()}
     drawings = decode_images(files.values(), list(files), reading).reshape(len(chosen), DRAWINGS, *reading.shape)

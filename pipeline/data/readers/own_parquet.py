@@ -1,68 +1,109 @@
-"""List the images in a user's Parquet files. A file's name or folder says which split it is."""
+"""Read a user's Parquet file: one that holds images, or one that names image files."""
 
-from collections.abc import Iterable
-from itertools import chain, compress
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
-from halrp.data.layouts.listing import Listing, Place
-from halrp.data.layouts.names import as_text, split_and_subject
-from halrp.errors import InputError
-from pipeline.console import console
+from halrp.data.labels import as_label
+from halrp.data.layouts import columns as meaning
+from halrp.data.layouts.listing import Hints
+from halrp.data.layouts.names import as_text, folded
+from halrp.data.layouts.tables import Table
+from halrp.data.layouts.tree import Tree
+from halrp.data.walk import Entry
+from pipeline.data.readers.bundles import Bundle, classes_of
 from pipeline.data.readers.parquet import class_names, encoded_images, holds_images, open_parquet
 
-_LABEL_COLUMNS = ("label", "labels", "fine_label", "class")
+_IMAGE_COLUMNS = ("image", "img", "imagebytes", "bytes", "content", "jpg", "png")
 
 
-def has_images(path: Path) -> bool:
-    with open_parquet(path) as file:
-        return any(map(holds_images, file.schema_arrow))
+def _has_bytes(file: pq.ParquetFile, field: pa.Field) -> bool:
+    if pa.types.is_binary(field.type) or pa.types.is_large_binary(field.type):
+        return folded(field.name) in _IMAGE_COLUMNS
+    if not holds_images(field):
+        return False
+    first = next(file.iter_batches(1, columns=[field.name]), None)
+    cell = first[0].to_pylist()[0] if first else None
+    return not cell or bool(cell["bytes"]) or not cell.get("path")
 
 
-def _columns(schema: pa.Schema) -> tuple[str, str]:
-    images = [field.name for field in schema if holds_images(field)]
-    others = [name for name in schema.names if name not in images]
-    labels = [name for known in _LABEL_COLUMNS for name in others if name.lower() == known][:1]
-    labels = labels or [name for name in others if class_names(schema, name)]
-    if len(images) != 1 or len(labels) != 1:
-        raise ValueError(
-            "it needs one column of images, a struct with each file's `bytes`, and one called `label`, "
-            f"but has {', '.join(schema.names)}"
-        )
-    return images[0], labels[0]
+def _image_columns(file: pq.ParquetFile) -> list[str]:
+    return [field.name for field in file.schema_arrow if _has_bytes(file, field)]
 
 
-def _class_of(label: object, declared: list[str]) -> str | None:
-    """None for a row without a label, which the Hub writes as -1."""
-    if isinstance(label, float) and label.is_integer():
-        label = int(label)
-    if label is None or label == -1:
-        return None
-    if not isinstance(label, int | str):
-        raise ValueError(f"a label must be a whole number or a name, not {label!r:.40}")
-    if declared and isinstance(label, int) and not 0 <= label < len(declared):
-        raise ValueError(f"it has label {label}, but names only {len(declared)} classes")
-    return as_text(declared[label] if declared and isinstance(label, int) else str(label))
+def has_images(tree: Tree, path: str) -> bool:
+    with open_parquet(Path(path), tree.content(path)) as file:
+        return bool(_image_columns(file))
 
 
-def list_parquet(root: Path, paths: list[Path]) -> Listing:
-    """`root` is their folder, or the only file."""
-    splits = {path: split_and_subject(str(path.relative_to(root)))[0] if len(paths) > 1 else None for path in paths}
-    if any(splits.values()) and (unnamed := [path for path, split in splits.items() if not split]):
-        raise InputError(f"{unnamed[0]}: the other files have train, val or test in their names, and this has none.")
-    listing, parts = Listing(), list[Iterable[bytes]]()
-    for path, split in splits.items():
-        with open_parquet(path) as file:
-            image, label = _columns(file.schema_arrow)
-            declared, labels = class_names(file.schema_arrow, label), file.read([label])[0].to_pylist()
-            classes = [_class_of(value, declared) for value in labels]
-        kept = [name is not None for name in classes]
-        if not all(kept):
-            console.print(f"Passed over {kept.count(False)} rows without a label in {path}")
-        parts.append(compress(encoded_images(path, image), kept))
-        listing.names += [f"{path}, row {row}" for row in compress(range(len(kept)), kept)]
-        listing.places += [Place("", name, split or "train") for name in classes if name is not None]
-        listing.declared = listing.declared or list(map(as_text, declared))
-    listing.images = chain.from_iterable(parts)
-    return listing
+def _columns(file: pq.ParquetFile, skipped: list[str], chosen: str | None) -> dict[str, list[Any]]:
+    """Those of single values. A label may be a one-hot list, and an image without bytes gives its path."""
+    columns = {}
+    for field in file.schema_arrow:
+        is_label = meaning.is_label_name(field.name) or field.name == chosen
+        if field.name in skipped or (pa.types.is_nested(field.type) and not is_label and not holds_images(field)):
+            continue
+        values = file.read([field.name])[0].to_pylist()
+        if holds_images(field):
+            values = [cell and cell.get("path") for cell in values]
+        elif pa.types.is_nested(field.type):
+            values = [None if cell is None else _single(cell) for cell in values]
+        columns[field.name] = values
+    return columns
+
+
+def _single(cell: Any) -> int | str:
+    try:
+        return as_label(cell)
+    except ValueError as error:
+        raise ValueError(str(error)) from None  # a plain one, to which the file's name is added
+
+
+def _declared(file: pq.ParquetFile, column: str) -> list[str]:
+    return [as_text(name) for name in class_names(file.schema_arrow, column)]
+
+
+def _label_column(file: pq.ParquetFile, columns: dict[str, list[Any]], hints: Hints) -> str | None:
+    declaring = [name for name in columns if _declared(file, name)]
+    name = meaning.named_label_column(columns, hints.label_column)
+    if name is None and len(declaring) == 1 and not hints.label_column:
+        return declaring[0]
+    return name
+
+
+def read_parquet(tree: Tree, entry: Entry, hints: Hints, needs_labels: bool) -> Bundle:
+    folders, path = entry
+    with open_parquet(Path(path), tree.content(path)) as file:
+        images = _image_columns(file)
+        if len(images) > 1:
+            raise ValueError(f"it needs one column of images, but has {', '.join(images)}")
+        columns = _columns(file, images, hints.label_column)
+        blanks = [""] * file.metadata.num_rows
+        label = _label_column(file, columns, hints)
+        if label is None and needs_labels:
+            raise meaning.no_label_column(columns, hints.label_column)
+        declared = _declared(file, label) if label else []
+        labels = classes_of(columns.pop(label), declared, blank=-1) if label else blanks  # the Hub writes -1 for none
+        _, splits = meaning.split_column(columns) or ("", blanks)
+        task = meaning.task_column(columns)
+        tasks = list(map(meaning.cell_text, columns[task])) if task else blanks
+
+    def contents() -> Iterator[bytes]:
+        yield from encoded_images(Path(path), images[0], tree.content(path))
+
+    names = [f"{path}[{row}]" for row in range(len(labels))]
+    return Bundle(Path(path), folders, contents(), names, labels, splits, tasks, declared)
+
+
+def read_paths(tree: Tree, path: str, hints: Hints) -> Table:
+    """A file without images, as a table that may name some."""
+    with open_parquet(Path(path), tree.content(path)) as file:
+        columns = _columns(file, [], hints.label_column)
+        for name in columns:
+            if declared := _declared(file, name):
+                columns[name] = classes_of(columns[name], declared, blank=-1)
+    rows = [list(map(meaning.cell_text, row)) for row in zip(*columns.values(), strict=True)]
+    return Table(path, [list(columns), *rows])

@@ -18,10 +18,12 @@ from pipeline.data.source import Arrays, Decoded
 
 
 @contextmanager
-def open_parquet(path: Path) -> Iterator[pq.ParquetFile]:
-    """What goes wrong while it is read becomes an error that names the file."""
+def open_parquet(path: Path, content: bytes | None = None) -> Iterator[pq.ParquetFile]:
+    """What goes wrong while it is read becomes an error that names the file. `content` stands in for the file."""
     try:
-        with pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
+        with pq.ParquetFile(
+            path if content is None else pa.BufferReader(content), buffer_size=1 << 20, pre_buffer=False
+        ) as file:
             yield file
     except InputError:
         raise
@@ -41,11 +43,13 @@ def holds_images(field: pa.Field) -> bool:
     return pa.types.is_struct(field.type) and field.type.get_field_index("bytes") >= 0
 
 
-def encoded_images(path: Path, column: str) -> Iterator[bytes]:
+def encoded_images(path: Path, column: str, content: bytes | None = None) -> Iterator[bytes]:
     """Each row's file, read a few rows at a time."""
-    with open_parquet(path) as file:
-        for batch in file.iter_batches(64, columns=[f"{column}.bytes"], use_threads=False):
-            yield from (cell or b"" for cell in batch[0].flatten()[0].to_pylist())
+    with open_parquet(path, content) as file:
+        is_struct = holds_images(file.schema_arrow.field(column))
+        for batch in file.iter_batches(64, columns=[f"{column}.bytes" if is_struct else column], use_threads=False):
+            cells = batch[0].flatten()[0] if is_struct else batch[0]
+            yield from (cell or b"" for cell in cells.to_pylist())
 
 
 def has_rows(count: int) -> Check:
@@ -71,7 +75,8 @@ class Layout:
 
 def _read(path: Path, split: str, layout: Layout, reading: Reading) -> tuple[list[str], Arrays]:
     with open_parquet(path) as file:
-        schema, numbers = file.schema_arrow, {"labels": layout.label, "superclasses": layout.superclass}
+        schema = file.schema_arrow
+        numbers = {"labels": layout.label, "superclasses": layout.superclass}
         for column in filter(None, (layout.image, *numbers.values())):
             if column not in schema.names:
                 raise ValueError(f"it has no column {column!r}, only {', '.join(schema.names)}")
@@ -88,5 +93,8 @@ def _read(path: Path, split: str, layout: Layout, reading: Reading) -> tuple[lis
 
 
 def decode_parquet(train: Path, test: Path, layout: Layout, reading: Reading) -> Decoded:
-    (names, arrays), (_, more) = _read(train, "train", layout, reading), _read(test, "test", layout, reading)
-    return names if len(names) == layout.classes else [str(label) for label in range(layout.classes)], arrays | more
+    names, train_arrays = _read(train, "train", layout, reading)
+    _, test_arrays = _read(test, "test", layout, reading)
+    if len(names) != layout.classes:
+        names = [str(label) for label in range(layout.classes)]
+    return names, train_arrays | test_arrays

@@ -2,8 +2,9 @@ import pytest
 from click.testing import CliRunner
 
 from pipeline.cli import main
-from pipeline.config.loading import load_config
+from pipeline.config.loading import load_config, read_values, validate
 from pipeline.config.schema import Config
+from pipeline.config.setups import model_name
 from pipeline.experiment import check
 from tests.sweeps import ROOT
 
@@ -118,3 +119,25 @@ def test_changing_only_the_benchmark_gives_the_papers_settings():
 
     assert settings("cifar100-split") == [20, 128, 1e-3, 1e-4, 1e-4, 0.2, 100]
     assert settings("pmnist") == [12, 128, 1e-3, 1e-3, 1e-6, 0.6, 100]
+
+
+def grid(config):
+    sweep = config.sweep
+    return config.name, sweep.methods, sweep.orders, sweep.seeds, sweep.fractions, config.train["recipe"]
+
+
+@pytest.mark.parametrize("file", [None, ROOT / "params.yaml"])
+def test_the_defaults_follow_the_data_and_the_users_values_win(file):
+    def load(*assignments):
+        config = validate(read_values(file, assignments))
+        assert validate(config.model_dump(mode="json")) == config
+        return config
+
+    papers_grid = (["A", "B", "C"], [0, 1], [0.25, 1.0], "paper")
+    assert grid(load()) == ("demo", ["halrp_plus", "halrp", "stl"], *papers_grid)
+    assert grid(load("data.benchmark=pmnist")) == ("pmnist", ["halrp", "stl"], *papers_grid)
+    own = load("data.path=photos", "data.classes_per_task=2")
+    assert grid(own) == ("custom", ["halrp_plus"], ["A"], [0], [1.0], "best")
+    assert (own.data.benchmark, model_name(own)) == ("custom", "lenet_adaptive")
+    chosen = load("Data.Path=photos", "name=pets", "sweep.seeds=[0,1]", "SWEEP.Methods=stl", "train.recipe=paper")
+    assert grid(chosen) == ("pets", ["stl"], ["A"], [0, 1], [1.0], "paper")

@@ -1,8 +1,10 @@
 """Write small data sets in the layouts that the readers take."""
 
+import gzip
 import io
 import json
 import pickle
+import struct
 import zipfile
 from pathlib import Path
 
@@ -12,7 +14,7 @@ import pyarrow.parquet as pq
 from PIL import Image
 
 from pipeline.config.loading import validate
-from pipeline.data.benchmarks import prepare
+from pipeline.data.benchmarks import load_benchmark
 
 TINY = (
     "tiny-imagenet/data/train-00000-of-00001-1359597a978bc4fa.parquet",
@@ -73,4 +75,14 @@ def write_notmnist(root, protocol=3):
 
 
 def prepared(benchmark="custom", model=None, **data):
-    return prepare(validate({"data": {"benchmark": benchmark, **data}, "model": model}))
+    config = validate({"data": {"benchmark": benchmark, **data}, "model": model})
+    return load_benchmark(config.data, config.model)
+
+
+def write_idx(folder, labels, packed=False):
+    """The images that `write_hub` writes, as MNIST's own files."""
+    for seed, split in enumerate(("train", "t10k")):
+        for role, array in (("images", pictures(labels, (28, 28), seed)), ("labels", np.array(labels, np.uint8))):
+            content = struct.pack(f">{1 + array.ndim}I", 0x800 + array.ndim, *array.shape) + array.tobytes()
+            name = f"{split}-{role}-idx{array.ndim}-ubyte"
+            write(Path(folder, f"{name}.gz" if packed else name), gzip.compress(content) if packed else content)

@@ -11,6 +11,7 @@ from halrp.data.pixels import Reading, open_image
 from halrp.errors import InputError
 from pipeline.config.catalogue import BENCHMARKS
 from pipeline.config.loading import load_config, read_values, validate
+from pipeline.data.overview import overview
 from pipeline.data.readers import notmnist
 from pipeline.data.streams import make_streams
 from pipeline.experiment import check
@@ -76,11 +77,12 @@ def test_tinyimagenet_takes_its_classes_in_stanfords_order():
     assert twenty.tasks[1].labels[:3] == [10, 170, 11] and names[11] == "n01855672"  # the Hub has the goose late
 
 
-def test_a_sample_of_tinyimagenet_serves_its_first_tasks_and_says_when_they_differ(capsys):
+def test_a_sample_of_tinyimagenet_serves_its_first_tasks_and_says_when_they_differ():
     write_tiny(list(range(20)))
-    assert len(prepared("tinyimagenet-20", root="raw", tasks=1).tasks) == 1 and not capsys.readouterr().out
-    assert prepared("tinyimagenet-20", root="raw", tasks=2).tasks[1].labels == list(range(10, 20))
-    assert "not the published tasks" in capsys.readouterr().out
+    assert not prepared("tinyimagenet-20", root="raw", tasks=1).sources["tiny-imagenet"].notes
+    data = prepared("tinyimagenet-20", root="raw", tasks=2)
+    assert data.tasks[1].labels == list(range(10, 20))
+    assert "not the published tasks" in overview(data, 0.2)[-1]
     with pytest.raises(InputError, match="has 20 classes, and 20 tasks need 200"):
         prepared("tinyimagenet-20", root="raw")
 
@@ -207,3 +209,32 @@ def test_the_page_lists_every_benchmark_and_its_commands_are_accepted():
     assert commands
     for path, *options in commands:
         assert set(options[::2]) <= {"--set"} and check(load_config(ROOT / path, options[1::2]))
+
+
+def test_seed_1993_deals_cifar100_as_the_field_does():
+    write_hub("raw/cifar100/cifar100", (32, 32, 3), 100, 1, ("img", "fine_label"), coarse_label=np.arange(100) % 20)
+    tasks = prepared("cifar100-split", root="raw", class_seed=1993).tasks
+    assert tasks[0].labels == [68, 56, 78, 8, 23, 84, 90, 65, 74, 76]
+    assert sorted(label for task in tasks for label in task.labels) == list(range(100))
+    assert prepared("cifar100-split", root="raw", class_seed=1993, tasks=2).tasks == tasks[:2]
+    with pytest.raises(InputError, match=r"data\.class_seed: the tasks of cifar100-superclass are not cut"):
+        prepared("cifar100-superclass", root="raw", class_seed=1993)
+
+
+def test_mixed_domains_takes_each_classes_first_images_under_one_transform():
+    write_hub("raw/cifar100/cifar100", (32, 32, 3), 100, 1, ("img", "fine_label"), coarse_label=np.arange(100) % 20)
+    random = np.random.RandomState(0)
+    for part, alphabet in (("background", "Korean"), ("evaluation", "Angelic")):
+        names = [f"images_{part}/{alphabet}/character{c:02}/{c:04}_{d:02}.png" for c in (1, 2) for d in range(1, 21)]
+        write_zip(f"raw/omniglot/images_{part}.zip", {name: encoded(random.rand(32, 32) > 0.5) for name in names})
+    files.write_notmnist("raw")
+    files.write_idx("raw/FashionMNIST/raw", list(range(10)) * 2)
+    files.write_idx("raw/MNIST/raw", list(range(10)) * 60)
+    data = prepared("mixed-domains", root="raw")
+    assert data.tasks[0].classes == [str(label) for label in range(100) if label % 20 in (14, 17)]
+    assert data.tasks[2].classes == ["Korean/character01", "Korean/character02"]
+    assert len({repr((task.transform, task.reading)) for task in data.tasks}) == 1 and data.shape == (3, 32, 32)
+    lines = overview(data, 0.2)
+    assert lines[3].startswith("  Task 2 (korean), 24/6/10: ") and "(mnist), 400/100/500: 0, 1, 2" in lines[6]
+    digits = np.pad(pictures(list(range(10)) * 60, (28, 28), 1)[:500], ((0, 0), (2, 2), (2, 2)))
+    np.testing.assert_array_equal(data.sources["mixed"].arrays["test_images"][-500:], np.stack([digits] * 3, 3))

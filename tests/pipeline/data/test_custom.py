@@ -46,7 +46,7 @@ def test_folders_parquet_and_npz_of_the_same_pixels_are_the_same_source():
     assert np.bincount(first.sources["custom"].arrays["test_labels"]).tolist() == [2] * 4
 
 
-def test_litter_is_passed_over_and_names_keep_their_script(capsys):
+def test_litter_is_passed_over_and_names_keep_their_script():
     write_folder("own", ["猫", unicodedata.normalize("NFD", "café"), "train", "10", "2", os.fsdecode(b"\xff")], count=3)
     for litter in (
         ".DS_Store",
@@ -59,8 +59,9 @@ def test_litter_is_passed_over_and_names_keep_their_script(capsys):
     ):
         write(f"own/{litter}", b"litter")
     before = sorted(Path("own").rglob("*"))
-    assert own(classes_per_task=6).tasks[0].classes == ["2", "10", "\\xff", "café", "train", "猫"]
-    assert "Passed over 2 files" in capsys.readouterr().out and sorted(Path("own").rglob("*")) == before
+    data = own(classes_per_task=6)
+    assert data.tasks[0].classes == ["2", "10", "\\xff", "café", "train", "猫"]
+    assert "Passed over 2 files" in data.sources["custom"].notes[0] and sorted(Path("own").rglob("*")) == before
 
 
 @pytest.mark.parametrize("layout", ["{task}/{split}", "{split}/{task}"])
@@ -113,7 +114,7 @@ def test_a_change_inside_the_folder_is_noticed_and_nothing_else_decodes_again(mo
     write("own/ant/0.png", encoded(IMAGES[7]))
     second = own(classes_per_task=2).sources["custom"].digest
     write("own/.DS_Store", b"")
-    monkeypatch.setattr("pipeline.data.own_source.decode_images", None)
+    monkeypatch.setattr("pipeline.data.own_source.decode_with_depth", None)
     assert own(classes_per_task=2).sources["custom"].digest == second != first
 
 
@@ -129,13 +130,13 @@ def test_unreadable_files_are_all_named():
 @pytest.mark.parametrize(
     ("folders", "data", "message"),
     [
-        (["a", "b"], {}, "Set data.classes_per_task or data.groups"),
         (["a", "b"], {"classes_per_task": 3}, "3 is more than the 2 classes"),
         (["a", "b"], {"classes_per_task": 2, "tasks": 2}, "2 is more than the 1"),
         (["cat", "dog"], {"groups": [["cat", "dogs"]]}, "Did you mean 'dog'"),
         (["a", "b", "c"], {"groups": [["a", "b"], ["b", "c"]]}, "'b' is listed twice"),
         (["a", "b"], {"groups": [["a"]]}, "at least 2 classes"),
-        (["t/a", "t/b"], {"classes_per_task": 2}, "has task folders"),
+        (["t/a", "t/b", "u/a", "u/b"], {"classes_per_task": 2}, "has task folders.*task_folders: false"),
+        (["train/a", "train/b", "extra/a", "extra/b"], {}, "not laid out alike.*call that train, val or test"),
         (["train", "test"], {}, "not in a class's"),
         (["train/a", "train/b", "test/a", "test/c"], {"classes_per_task": 3}, "no training images of 'c'"),
         ([""], {}, "no class folders"),
@@ -160,7 +161,7 @@ def test_a_link_loop_is_refused():
     [
         ({"images": IMAGES, "labels": LABELS.astype(object)}, "allow_pickle=False"),
         ({"data": IMAGES}, "needs `images` and `labels`"),
-        ({"images": IMAGES, "labels": np.eye(4)[LABELS]}, "one label each"),
+        ({"images": IMAGES, "labels": np.ones((40, 4))}, "one label each"),
         ({"images": IMAGES, "labels": LABELS / 2}, "whole numbers"),
         ({"images": IMAGES / 128 - 1, "labels": LABELS}, "not normalised"),
         ({"images": IMAGES.reshape(40, -1), "labels": LABELS}, "of shape"),
@@ -184,7 +185,8 @@ def test_a_file_of_another_kind_is_refused(name):
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        ({"path": "own"}, "data.path: 'own' applies only to benchmark custom"),
+        ({"benchmark": "pmnist", "path": "own"}, "data.path: 'own' applies only to your own data"),
+        ({"bit_depth": 12}, "data.bit_depth: 12 applies only to your own data.*Set data.path"),
         ({"benchmark": "pmnist", "image_size": 64}, "data.image_size: 64 applies only"),
         ({"benchmark": "custom"}, "data.path: benchmark custom needs it"),
         ({"benchmark": "custom", "path": "own", "classes_per_task": 2, "groups": [["a", "b"]]}, "not both"),
