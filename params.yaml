@@ -20,6 +20,7 @@ sweep:
   seeds: null # [0, 1]; 0
   fractions: null # [0.25, 1.0]; 1.0
   seeding: task # or position, as in the paper
+  scenario: task # or class: the task is not given at test time
 
 train:
   recipe: null # paper; best. Its fields (epochs, batch_size, lr, precision...) can be set here

@@ -16,13 +16,14 @@ class Benchmark:
     tasks: int | None = None  # how many it has, unless the data decides
     shape: tuple[int, int, int] = (3, 32, 32)  # of a network's input, unless the model or the user asks for another
     dealt: bool = False  # whether any of its classes could go to any task, so that `data.class_seed` applies
+    permuted: bool = False  # whether its tasks are the same images under different transforms
     recipe: str = "paper"
     sweep: Mapping[str, Any] = field(default_factory=dict)  # where its defaults differ from the schema's
 
 
 BENCHMARKS = {
-    DEMO: Benchmark("mlp", 10, (1, 28, 28), sweep={"methods": ["halrp_plus", "halrp", "stl"]}),
-    "pmnist": Benchmark("lenet", 10),
+    DEMO: Benchmark("mlp", 10, (1, 28, 28), permuted=True, sweep={"methods": ["halrp_plus", "halrp", "stl"]}),
+    "pmnist": Benchmark("lenet", 10, permuted=True),
     "cifar100-split": Benchmark("lenet", 10, dealt=True),
     "cifar100-superclass": Benchmark("lenet", 20),
     "five-datasets": Benchmark("alexnet", 5),

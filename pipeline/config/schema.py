@@ -154,6 +154,7 @@ class Sweep(Section):
     seeds: Annotated[list[Seed], *Several] = [0, 1]
     fractions: Annotated[list[Annotated[float, BeforeValidator(_fraction)]], *Several] = [0.25, 1.0]
     seeding: Literal["task", "position"] = "task"
+    scenario: Literal["task", "class"] = "task"
 
 
 class Run(Section):
@@ -210,6 +211,15 @@ class Config(Section):
         given = {key: value for key, value in spelled.items() if value is not None}
         recipe = given.get("recipe", BENCHMARKS[_benchmark(info)].recipe)
         return given | {"recipe": choose("recipe", recipe, recipe_names())}
+
+    @model_validator(mode="after")
+    def _has_distinct_classes(self) -> "Config":
+        if self.sweep.scenario == "class" and BENCHMARKS[self.data.benchmark].permuted:
+            raise InputError(
+                f"sweep.scenario: class does not suit {self.data.benchmark}. Its tasks are the same images, "
+                "and differ only by a transform, which cannot be chosen without knowing the task."
+            )
+        return self
 
     @model_validator(mode="after")
     def _can_resize(self) -> "Config":

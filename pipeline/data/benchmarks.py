@@ -11,9 +11,11 @@ from halrp.errors import InputError
 from pipeline import workspace
 from pipeline.config.catalogue import BENCHMARKS
 from pipeline.data import custom, mixed_domains, pixels, published
+from pipeline.data.decoding import allocate
 from pipeline.data.pixels import Fields
 from pipeline.data.source import Source
 from pipeline.data.tasks import Prepared, check_task, dealt, define_task
+from pipeline.digests.content import digest
 
 if TYPE_CHECKING:
     from pipeline.config.schema import Config, Data
@@ -132,10 +134,32 @@ def _check_count(data: "Data", tasks: int | None) -> None:
         raise InputError(f"data.tasks: {data.tasks} is more than the {tasks} of {data.benchmark}.")
 
 
-def load_benchmark(data: "Data", model: str | None = None) -> Prepared:
+def _in_colour(source: Source) -> Source:
+    arrays = dict(source.arrays)
+    for name in ("train_images", "test_images"):
+        if arrays[name].shape[1:] != pixels.COLOUR.shape:
+            arrays[name] = allocate(len(arrays[name]), pixels.COLOUR.shape)
+            arrays[name][:] = source.arrays[name]
+    return replace(source, arrays=arrays, digest=digest(source.digest, "RGB"), reading=pixels.COLOUR)
+
+
+def _preprocessed_alike(prepared: Prepared, wanted: Fields) -> Prepared:
+    """Where each data set has its own channels and normalisation, those would give the task away."""
+    sources = {key: _in_colour(source) for key, source in prepared.sources.items()}
+    transform = pixels.CIFAR100 | wanted
+    tasks = [
+        define_task(task.source, sources[task.source], task.labels, transform, task.name) for task in prepared.tasks
+    ]
+    return Prepared(sources, tasks)
+
+
+def load_benchmark(data: "Data", model: str | None = None, scenario: str = "task") -> Prepared:
     """Download and decode what is missing, and list the tasks, with the inputs that `model` asks for."""
     _check_count(data, BENCHMARKS[data.benchmark].tasks)
-    prepared = _BUILDERS[data.benchmark](data, pixels.wanted_by(model, data))
+    wanted = pixels.wanted_by(model, data)
+    prepared = _BUILDERS[data.benchmark](data, wanted)
+    if scenario == "class" and len(prepared.sources) > 1:
+        prepared = _preprocessed_alike(prepared, wanted)
     _check_count(data, len(prepared.tasks))
     prepared = replace(prepared, tasks=prepared.tasks[: data.tasks])
     for task in prepared.tasks:
@@ -144,4 +168,4 @@ def load_benchmark(data: "Data", model: str | None = None) -> Prepared:
 
 
 def prepare(config: "Config") -> Prepared:
-    return load_benchmark(config.data, config.model)
+    return load_benchmark(config.data, config.model, config.sweep.scenario)

@@ -79,6 +79,8 @@ def _said(bundle: Bundle) -> tuple[str, str, str]:
 
 def _are_tasks(subjects: list[str], splits: list[str], bundles: list[Bundle], of_folders: bool) -> bool:
     """Or else shards of one set, like `a` and `b` with the same classes, or `cat` and `dog` with one each."""
+    if not all(subjects) or (any(splits) and not all(splits) and not of_folders):
+        return False
     classes = defaultdict(set)
     for subject, split, bundle in zip(subjects, splits, bundles, strict=True):
         if split in (TRAIN, ""):

@@ -1,3 +1,8 @@
+import io
+import struct
+import sys
+import zlib
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -88,3 +93,83 @@ def test_several_processes_and_a_file_backed_array_give_the_same_rows(monkeypatc
 def test_too_much_data_is_refused_before_decoding():
     with pytest.raises(InputError, match="above the limit of 64 GiB"):
         decode_images([], [""] * 30_000, Reading(1024, 1024))
+
+
+def deep_png(values):
+    """Pillow writes no 16-bit colour."""
+    height, width, channels = values.shape
+    header = struct.pack(">IIBBBBB", width, height, 16, {2: 4, 3: 2, 4: 6}[channels], 0, 0, 0)
+    rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in values)
+    chunks = [b"IHDR" + header, b"IDAT" + zlib.compress(rows), b"IEND"]
+    framed = [struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks]
+    return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
+
+
+def plain_tiff(values, compressed=False):
+    """Of any type of whole numbers."""
+    height, width, channels = np.atleast_3d(values).shape
+    data = zlib.compress(values.tobytes()) if compressed else values.tobytes()
+    tags = {
+        256: width,
+        257: height,
+        258: 8 * values.itemsize,
+        259: 8 if compressed else 1,
+        262: 2 if channels > 1 else 1,
+    }
+    tags |= {273: 8, 277: channels, 278: height, 279: len(data), 339: 2 if values.dtype.kind == "i" else 1}
+    entries = b"".join(struct.pack("<HHII", tag, 4, 1, value) for tag, value in tags.items())
+    return b"II*\0" + struct.pack("<I", 8 + len(data)) + data + struct.pack("<H", len(tags)) + entries + bytes(4)
+
+
+@pytest.mark.parametrize("bits", [10, 12, 16])
+def test_a_stated_bit_depth_gives_the_original_pixels(bits):
+    colour, grey = (np.asarray(image).astype(np.uint16) << (bits - 8) for image in (COLOUR, GREY))
+    opaque = np.full_like(grey, 65535)
+    files = [(COLOUR, deep_png(colour)), (COLOUR, deep_png(np.dstack([colour, opaque])))]
+    files += [(COLOUR, plain_tiff(colour)), (COLOUR, plain_tiff(colour, compressed=True))]
+    files += [(GREY, encoded(grey)), (GREY, deep_png(np.dstack([grey, opaque]))), (GREY, plain_tiff(grey.astype("i4")))]
+    for original, data in files:
+        np.testing.assert_array_equal(open_image(data, bits).convert("RGB"), original.convert("RGB"))
+        if bits < 16:
+            with pytest.raises(InputError, match=f"not clear which value is white.*{bits} or more"):
+                decode_images([data], ["deep"], Reading(8, 8))
+
+
+def test_one_bright_image_shows_the_depth_of_the_dark_ones():
+    dark, bright = (encoded(np.full((8, 8), value, np.uint16)) for value in (1024, 60000))
+    assert decode_images([dark, bright], ["dark", "bright"], Reading(8, 8))[:, 0, 0, 0].tolist() == [4, 234]
+    with pytest.raises(InputError, match="bright: its values, 60000 to 60000, are not between 0 and 4095"):
+        decode_images([dark, bright], ["dark", "bright"], Reading(8, 8, bit_depth=12))
+
+
+def test_a_signed_tiff_is_white_at_its_largest_value_and_refused_below_zero():
+    for kind, white in ((np.int8, 127), (np.int16, 32767)):
+        assert np.asarray(open_image(plain_tiff(np.array([[0, white]], kind)))).tolist() == [[0, 255]]
+        with pytest.raises(ValueError, match="Save it with 0 for black"):
+            open_image(plain_tiff(np.array([[-100, white]], kind)))
+
+
+def test_what_is_transparent_in_16_bits_is_white():
+    values = np.array([[0, 25700]], np.uint16)
+    keyed = encoded(values, transparency=0)
+    for data in (keyed, deep_png(np.dstack([values, [[0, 65535]]]))):
+        assert np.asarray(open_image(data).convert("L")).tolist() == [[255, 100]]
+
+
+def test_floats_that_resampling_left_outside_0_to_1_are_clipped():
+    data = encoded(np.array([[-0.05, 0.5, 1.0000002]], np.float32), "TIFF")
+    assert np.asarray(open_image(data)).tolist() == [[0, 128, 255]]
+
+
+def test_heic_is_read_upright_or_names_its_extra(monkeypatch):
+    pillow_heif = pytest.importorskip("pillow_heif")
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    file = io.BytesIO()
+    stored = np.asarray(COLOUR.transpose(Image.Transpose.ROTATE_90))
+    pillow_heif.from_bytes("RGB", (120, 90), stored.tobytes()).save(file, quality=90, exif=exif.tobytes())
+    upright = np.asarray(open_image(file.getvalue()), int)
+    assert upright.shape == (120, 90, 3) and np.abs(upright - np.asarray(COLOUR)).mean() < 15
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    with pytest.raises(ValueError, match=r"halrp\[heic\]"):
+        open_image(file.getvalue())

@@ -74,9 +74,9 @@ def write_notmnist(root, protocol=3):
     return content
 
 
-def prepared(benchmark="custom", model=None, **data):
-    config = validate({"data": {"benchmark": benchmark, **data}, "model": model})
-    return load_benchmark(config.data, config.model)
+def prepared(benchmark="custom", model=None, scenario="task", **data):
+    config = validate({"data": {"benchmark": benchmark, **data}, "model": model, "sweep": {"scenario": scenario}})
+    return load_benchmark(config.data, config.model, config.sweep.scenario)
 
 
 def write_idx(folder, labels, packed=False):

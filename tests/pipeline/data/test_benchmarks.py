@@ -238,3 +238,17 @@ def test_mixed_domains_takes_each_classes_first_images_under_one_transform():
     assert lines[3].startswith("  Task 2 (korean), 24/6/10: ") and "(mnist), 400/100/500: 0, 1, 2" in lines[6]
     digits = np.pad(pictures(list(range(10)) * 60, (28, 28), 1)[:500], ((0, 0), (2, 2), (2, 2)))
     np.testing.assert_array_equal(data.sources["mixed"].arrays["test_images"][-500:], np.stack([digits] * 3, 3))
+
+
+def test_without_the_task_no_preprocessing_gives_it_away():
+    write_hub("raw/cifar10/plain_text", (32, 32, 3), columns=("img", "label"))
+    write_hub("raw/mnist/mnist", (28, 28))
+    known, unknown = (prepared("five-datasets", None, each, root="raw", tasks=2) for each in ("task", "class"))
+    photos, digits = unknown.tasks
+    assert (photos.transform, photos.reading) == (digits.transform, digits.reading)
+    grey, colour = (data.sources["mnist"] for data in (known, unknown))
+    np.testing.assert_array_equal(colour.arrays["test_images"], grey.arrays["test_images"].repeat(3, 3))
+    assert grey.digest != colour.digest
+    for benchmark in ("pmnist", "pmnist-5k"):
+        with pytest.raises(InputError, match=r"sweep\.scenario: class does not suit .* only by a transform"):
+            prepared(benchmark, scenario="class")
