@@ -6,6 +6,8 @@ from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any
 
+from halrp.registry import is_checkpoint
+
 Order = tuple[int, ...]
 TRIAL_CODE = "pipeline.worker.tasks"  # beside the method's and the model's, this module's code decides what is learned
 SCORING_CODE = "pipeline.worker.scoring"  # and this one's how it is scored
@@ -60,6 +62,10 @@ class Backbone:
     weights: str  # digest of the tensors of its `state_dict` that it does not draw at random
     structure: str = ""  # digest of its layers, their attributes and all its tensors, apart from those in `drawn`
     drawn: tuple[str, ...] = ()  # the tensors and attributes that differ from seed to seed
+
+    def identity(self) -> dict[str, Any]:
+        """A checkpoint goes by its content, so that its folder can move."""
+        return self.to_json() | {"name": "" if is_checkpoint(self.name) else self.name}
 
     def to_json(self) -> dict[str, Any]:
         values = asdict(self) | {"shape": list(self.shape), "drawn": list(self.drawn)}

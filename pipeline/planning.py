@@ -99,7 +99,7 @@ def make_plan(config: Config, setups: dict[str, Setup], prepared: Prepared, rows
     data = {key: digest(split.digests) for key, split in splits.items()}
     scoring = code_digest(SCORING_CODE)
     # Tuning keeps no model that could be scored again, so there the code that scores is part of the key.
-    conditions = [model.to_json(), sweep.seeding, None if test else scoring]
+    conditions = [model.identity(), sweep.seeding, None if test else scoring]
     how = {name: digest(setup.identity(), conditions) for name, setup in setups.items()}
     trials = [
         Trial(digest(how[name], sequence, seed, data[split_key(seed, fraction)]), name, order, seed, fraction)

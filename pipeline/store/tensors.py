@@ -32,9 +32,11 @@ def checksum(tensor: Tensor) -> int:
     if not tensor.numel():
         return 0
     values = _bytes_of(tensor)
-    if len(values) % 4 == 0 and values.storage_offset() % 4 == 0:
-        values = values.view(torch.int32)
-    return int(values.sum(dtype=torch.int32))
+    if values.storage_offset() % 8:
+        values = values.clone()
+    whole = len(values) - len(values) % 8
+    total = int(values[:whole].view(torch.int64).sum()) if whole else 0
+    return total + int.from_bytes(values[whole:].tolist()) if whole < len(values) else total
 
 
 def _identity(tensor: Tensor) -> tuple[Any, ...]:

@@ -4,6 +4,7 @@ import os
 import re
 import socket
 import sys
+import tempfile
 from argparse import Namespace
 from collections.abc import Callable, Iterator, Mapping
 from enum import Enum
@@ -16,8 +17,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from halrp.checkpoints.sources import locate
 from halrp.errors import InputError
-from halrp.registry import find_model
+from halrp.registry import find_model, is_checkpoint
 from halrp.settings import Recipe
 from halrp.training.trainer import Trainer
 from pipeline.digests.code import is_installed
@@ -29,6 +31,7 @@ _BOOKKEEPING = frozenset(vars(nn.Module()))
 # These say where a model is or came from, which differs between the nodes of a cluster.
 _WHEREABOUTS = re.compile(r".*(device|cuda|name_or_path|commit_hash|_version).*")
 _MAX_DEPTH = 6
+_unpacked: dict[Backbone, nn.Module] = {}
 
 
 def _is_users(value: Any) -> bool:
@@ -62,7 +65,7 @@ def _facts(name: str, value: Any, depth: int = 0) -> Iterator[tuple[str, Any]]:
     elif isinstance(value, np.ndarray | np.generic) and value.dtype != object:
         yield name, digest_arrays({"": np.asarray(value)})
     elif isinstance(value, str):
-        yield name, "a path" if os.path.isabs(value) else ascii(value)
+        yield name, "a path" if os.path.isabs(value) or is_checkpoint(value) else ascii(value)
     elif value is None or isinstance(value, int | float | Enum | torch.dtype | slice | range):
         yield name, str(value)
     elif isinstance(value, set | frozenset):
@@ -133,9 +136,29 @@ def survey_model(name: str, shape: tuple[int, ...]) -> tuple[str, str, tuple[str
     return digest_tensors(weights), _digest(facts, drawn), drawn
 
 
-def verified(model: Backbone) -> Callable[[], nn.Module]:
+def checkpoint_files(model: Backbone) -> dict[str, np.ndarray] | None:
+    """As arrays, which Ray copies to each node once. None for a model that is not a checkpoint."""
+    if not is_checkpoint(model.name):
+        return None
+    weights = locate(model.name).weights()
+    return {path.name: np.fromfile(path, np.uint8) for path in [*weights, *weights[0].parent.glob("*.json")]}
+
+
+def _unpack(model: Backbone, files: Mapping[str, np.ndarray]) -> nn.Module:
+    """Build a checkpoint from its files, once for all of a worker's trials. They are on disk only meanwhile."""
+    if model not in _unpacked:
+        _unpacked.clear()
+        with tempfile.TemporaryDirectory(prefix="halrp-", ignore_cleanup_errors=True) as folder:
+            for name, content in files.items():
+                content.tofile(Path(folder, name))
+            library = model.name.partition(":")[0]
+            _unpacked[model] = find_model(f"{library}:{folder}", model.shape)()
+    return _unpacked[model]
+
+
+def verified(model: Backbone, checkpoint: Mapping[str, np.ndarray] | None = None) -> Callable[[], nn.Module]:
     """Builds `model`, and refuses a build that is not what was planned. Only the first is hashed in full."""
-    build = find_model(model.name, model.shape)
+    build = partial(_unpack, model, checkpoint) if checkpoint else find_model(model.name, model.shape)
     first = ""
 
     def build_and_verify() -> nn.Module:

@@ -19,7 +19,7 @@ from pipeline.store.models import Checkpoints, keep_model, load_model
 from pipeline.store.results import Reference, Result, Step
 from pipeline.store.tensors import Packed, Packer, read_parts
 from pipeline.store.trials import MODELS, Store
-from pipeline.worker.backbone import verified
+from pipeline.worker.backbone import checkpoint_files, verified
 from pipeline.worker.meter import Meter
 from pipeline.worker.scoring import Score, scenario_of
 from pipeline.worker.sharing import SharedWork, loaded_code, storable
@@ -35,6 +35,11 @@ class Inputs:
     plan: Plan
     sources: dict[str, dict[str, np.ndarray]]
     rows: dict[str, np.ndarray]
+    checkpoint: dict[str, np.ndarray] | None = None  # the bytes of the files of an `hf:` or `timm:` model, by name
+
+    def for_cluster(self) -> "Inputs":
+        """With all that a node needs to build the model without the network and without this machine's files."""
+        return replace(self, checkpoint=checkpoint_files(self.plan.model))
 
     def tasks(self, trial: Trial) -> list[TaskData]:
         """In learning order."""
@@ -76,7 +81,7 @@ class TrialRun:
         self.meter = Meter(pick_device(placement.device))
         self.packer = Packer()
         self.shared_work = self._shared_work()
-        self.make_body = verified(self.plan.model)
+        self.make_body = verified(self.plan.model, inputs.checkpoint)
         self.method = self._new_method()
         self.packer.add_base(self._base())
         parts = self.checkpoints.resume(self.packer.base)
@@ -106,7 +111,7 @@ class TrialRun:
         shares_gpu = 0 < self.placement.gpu_share < 1
         hardware = [self._device_name(), torch.get_num_threads(), torch.__version__, shares_gpu]
         data = {str(task): value for task, value in enumerate(self.plan.split(self.trial).digests)}
-        return SharedWork(self.store.files, self.packer, self.meter, [self.plan.model.to_json(), hardware], data)
+        return SharedWork(self.store.files, self.packer, self.meter, [self.plan.model.identity(), hardware], data)
 
     def _new_method(self) -> Method:
         device = self.placement.device

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from safetensors.torch import save
 
 from benchmarks.synthetic_store import synthetic_plan, synthetic_store
 from halrp import Trainer
@@ -147,3 +148,19 @@ def test_a_store_behind_a_uri_is_listed_and_cleared_alike(store, workspace):
     assert inventory.bytes(inventory.sizes) == sum(contents(workspace / ".store").values())
     remove_files(remote, inventory.freed_by(keys(FIRST)))
     assert store.finished(KEYS) == KEYS - keys(FIRST)
+
+
+def test_no_file_of_a_user_is_removed_from_a_folder_that_the_store_shares(trained, workspace):
+    store, name = trained.store, "d41d8cd98f00b204e9800998ecf8427e"  # users name files by their hashes too
+    paths = [f"results/{name}.png", f"results/{name}/notes.txt", f"work/{name}/draft.txt", "sweeps/old/a.json"]
+    paths += [f"{folder}/{name}.json" for folder in ("results", "sweeps", "shared", "live", "failures")]
+    for folder in ("tensors", "shared/tensors", f"work/{name}"):
+        paths += [f"{folder}/{name}.safetensors", f"{folder}/mine.safetensors"]
+    contents_by_kind = {"json": b'{"sha256": "1", "content": [1]}', "safetensors": save({"w": torch.ones(3)})}
+    for path in paths:
+        store.files.write(path, contents_by_kind.get(path.rpartition(".")[2], b"mine"))
+    store.leave("e" * 32, complete=True)
+    assert len(store.files.names("shared/tensors")) == 2 and len(store.sweeps()) == 1 and not store.failures()
+    halrp("store", "clean", "--yes")
+    halrp("store", "remove", "--sweep", trained.plan.id, "--yes")
+    assert set(contents(workspace / ".store")) == {workspace / ".store" / path for path in paths}

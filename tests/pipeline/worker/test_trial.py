@@ -4,37 +4,22 @@ import errno
 import itertools
 import json
 import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
 
 import pytest
 
 from halrp import InputError, Trainer
-from pipeline.config.loading import validate
-from pipeline.experiment import Experiment
 from pipeline.store.files import LocalFiles
 from pipeline.store.models import load_model
 from pipeline.store.trials import Store
 from pipeline.worker.scoring import KnownTask
 from pipeline.worker.tasks import build_method
-from pipeline.worker.trial import Placement, TrialRun
+from tests.pipeline.worker.running import experiment, outcome, train, watch, write_module
 
 pytestmark = pytest.mark.usefixtures("workspace")
-
-
-def experiment(methods="halrp", orders="A", seeding="task", **more):
-    sweep = {"methods": methods, "orders": orders, "seeds": 0, "fractions": 0.02, "seeding": seeding}
-    return Experiment.create(validate({"data": {"tasks": 3}, "sweep": sweep} | more))
-
-
-def train(sweep, store, trial=None, until=None, keep=True, threads=1):
-    trial, store = trial or sweep.plan.trials[0], Store(store)
-    steps = list(TrialRun(sweep.inputs(), trial, store, Placement(threads=threads)).run(keep, until))
-    return store.result(trial.key) or steps
-
-
-def outcome(result):
-    """All but timings; `model` holds the digest of every tensor."""
-    names = "accuracy", "val_accuracy", "ranks", "history", "updates", "increment"
-    return result.model, [[getattr(step, name) for name in names] for step in result.steps]
 
 
 class Failing(LocalFiles):
@@ -102,16 +87,15 @@ def test_a_record_from_a_newer_release_is_refused_not_retrained(workspace):
 def test_shared_work_is_done_once_and_changes_no_result(monkeypatch):
     sweep = experiment(["halrp", "stl", "finetune"], [[0, 1, 2], [0, 2, 1], [1, 2, 0]])
     separate = [train(sweep, f"own{index}", trial) for index, trial in enumerate(sweep.plan.trials)]
-    phases, fit = [], Trainer.fit
-    monkeypatch.setattr(
-        Trainer, "fit", lambda self, task, phase, *more: (phases.append(phase), fit(self, task, phase, *more))
-    )
+    fits = watch(monkeypatch, Trainer, "fit")
+    monkeypatch.setattr(time, "perf_counter", lambda: 1001.0 * len(fits))
     together = [train(sweep, "one", trial) for trial in sweep.plan.trials]
+    phases = [arguments[2] for arguments in fits]
     assert list(map(outcome, together)) == list(map(outcome, separate))
     assert phases.count("fine-tune") == 4  # two later tasks on each of two bases
     assert phases.count("whole") == 3 + 3 * 2  # each task from scratch, and fine-tuning's later tasks
     first_steps = [result.steps[0].train_seconds for result in together if result.steps[0].task == 0]
-    assert min(first_steps) > 0.5 * first_steps[0]  # each is charged what the first one paid
+    assert min(first_steps) > 1000  # each is charged what the first one paid
 
 
 def test_seeding_by_position_makes_even_stl_differ_between_orders():
@@ -123,13 +107,13 @@ def test_seeding_by_position_makes_even_stl_differ_between_orders():
 
 @pytest.mark.parametrize(("method", "scorings"), [("stl", 3), ("finetune", 6)])
 def test_an_old_task_is_scored_again_only_if_its_tensors_changed(monkeypatch, method, scorings):
-    sweep, scored, score = experiment(method), [], KnownTask.score
-    monkeypatch.setattr(KnownTask, "score", lambda *arguments: scored.append(1) or score(*arguments))
+    sweep = experiment(method)
+    scored = watch(monkeypatch, KnownTask, "score")
     result = train(sweep, "store")
     assert len(scored) == scorings
     saved = build_method(sweep.plan.setups[method], sweep.plan.model, 0, "cpu")
     saved.restore(load_model(Store("store"), result))
-    fresh = [score(KnownTask(), saved, data, []).accuracy for data in sweep.inputs().tasks(sweep.plan.trials[0])]
+    fresh = [KnownTask().score(saved, data, []).accuracy for data in sweep.inputs().tasks(sweep.plan.trials[0])]
     assert fresh == result.steps[-1].accuracy
 
 
@@ -142,19 +126,63 @@ def test_a_finished_trial_keeps_each_tensor_once_and_no_state_for_resuming(works
     assert train(sweep, "bare", keep=False).model is None and not (workspace / "bare/tensors").exists()
 
 
-def test_a_method_that_keeps_state_outside_its_tensors_is_caught(workspace):
-    (workspace / "leaky.py").write_text("""
+LEAKY = """
 from halrp.methods.stl import STL
 
 class Leaky(STL):
     bias = 0.0
 
     def learn(self, task):
-        self.bias += 1
+        self.bias += len(self.tasks) == {step}
         super().learn(task)
 
     def assemble(self, own):
-        return super().assemble(own | {"head.bias": own["head.bias"] + self.bias})
-""")
-    with pytest.raises(InputError, match="saved model gives other logits"):
-        train(experiment("leaky:Leaky"), "store")
+        return super().assemble(own | {{"head.bias": own["head.bias"] + self.bias}})
+"""
+
+
+@pytest.mark.parametrize("step", [0, 1, 2])
+def test_a_method_that_keeps_state_outside_its_tensors_is_caught_in_every_run(step):
+    write_module("leaky", LEAKY.format(step=step))
+    sweep = experiment("leaky:Leaky")
+    for _ in range(2):
+        with pytest.raises(InputError, match="saved model gives other logits"):
+            train(sweep, "store")
+        assert Store("store").steps(sweep.plan.trials[0].key) == []
+
+
+def test_a_write_that_torch_does_not_count_is_still_stored_and_scored():
+    write_module(
+        "sneaky",
+        """
+from halrp.methods.bn import BN
+
+class Sneaky(BN):
+    forgets = True
+
+    def learn(self, task):
+        super().learn(task)
+        if len(self.tasks) == 3:
+            self.shared["body.fc1.weight"].data.zero_()
+""",
+    )
+    result = train(experiment("sneaky:Sneaky"), "store")
+    assert not load_model(Store("store"), result)["shared"]["body.fc1.weight"].any()
+    assert result.steps[1].accuracy[0] > 30 and result.steps[2].accuracy[0] == 10  # one answer for all digits
+
+
+def test_losses_are_kept_by_phase():
+    first, second, _ = train(experiment(), "store").steps
+    assert [(phase, len(losses)) for phase, losses in first.history] == [("whole", 3)]
+    assert [(phase, len(losses)) for phase, losses in second.history] == [("warm-up", 1), ("fine-tune", 2)]
+
+
+def test_a_worker_and_the_store_import_neither_pydantic_nor_pillow_and_the_records_no_torch():
+    script = """
+import sys
+import pipeline.store.backlog, pipeline.store.inventory
+assert "torch" not in sys.modules
+import pipeline.worker.predictions
+assert not {"pydantic", "PIL", "ray", "mlflow"} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, cwd=Path(__file__).parents[3])
