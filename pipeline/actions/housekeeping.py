@@ -10,6 +10,7 @@ from pipeline.store import selection
 from pipeline.store.inventory import Inventory, remove_files, take_inventory
 from pipeline.store.selection import Listing
 from pipeline.store.trials import Store
+from pipeline.tracking.sync import forget
 
 LISTED_TRIALS = 20
 NO_SWEEP = "(tuning)"
@@ -65,19 +66,6 @@ def _describe(inventory: Inventory, listings: Collection[Listing]) -> None:
         console.print(f"... and {len(lines) - LISTED_TRIALS} more")
 
 
-def _delete_runs(store: Store, uri: str, listings: Collection[Listing]) -> None:
-    """A finished run is never written again, so it would keep the old figures of a trial that trains anew."""
-    from pipeline.tracking.mirror import Mirror, database_file
-
-    if (path := database_file(uri)) and not path.exists():
-        return
-    try:
-        for sweep in {listing.sweep for listing in listings if listing.sweep}:
-            Mirror(uri, sweep, store).delete(listing.key for listing in listings if listing.sweep == sweep)
-    except Exception as error:
-        console.print(redact(f"MLflow at {uri} cannot be written, so it keeps their runs. {error}")[:500])
-
-
 def remove(
     store: Store, choose: Callable[[Inventory], set[str]], agreed: Callable[[], bool], uri: str | None
 ) -> set[str]:
@@ -110,7 +98,7 @@ def remove(
     if survey()[1:] != (keys, paths):
         raise InputError("The store has changed meanwhile, so nothing was removed. Run the command again.")
     remove_files(store, paths)
-    if uri:
-        _delete_runs(store, uri, listings)
+    if uri and keys:
+        forget(store, uri, keys)
     console.print(f"Removed {len(keys)} trials and freed {size(inventory.bytes(paths))}.")
     return keys

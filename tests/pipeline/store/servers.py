@@ -1,29 +1,41 @@
-"""Object stores on the loopback interface, as WSGI applications."""
+"""Object stores on the loopback interface. Each is a process, since pyarrow holds the GIL in some requests."""
 
 import json
-import threading
+import logging
+import subprocess
+import sys
 import time
 from contextlib import contextmanager
+from dataclasses import dataclass
+from http.client import HTTPConnection
 from urllib.parse import unquote
 
 from werkzeug import Request, Response
-from werkzeug.serving import WSGIRequestHandler, make_server
+from werkzeug.serving import make_server
 
 
-class _Quiet(WSGIRequestHandler):
-    def log(self, *arguments):
-        pass
+@dataclass
+class Server:
+    address: str
+    location: str = ""
+
+    def put(self, path):
+        connection = HTTPConnection(self.address)
+        connection.request("PUT", path)
+        assert connection.getresponse().status == 200
+        connection.close()
+
+    def fail(self, status, seconds):
+        self.put(f"/outage?status={status}&seconds={seconds}")
 
 
 @contextmanager
-def serving(application):
-    server = make_server("127.0.0.1", 0, application, threaded=True, request_handler=_Quiet)
-    threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
-    try:
-        yield f"127.0.0.1:{server.port}"
-    finally:
-        server.shutdown()
-        server.server_close()
+def serving(kind):
+    with subprocess.Popen([sys.executable, "-P", __file__, kind], stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield Server(f"127.0.0.1:{int(process.stdout.readline())}")
+        finally:
+            process.kill()
 
 
 class Outages:
@@ -34,14 +46,15 @@ class Outages:
         self.status = 503
         self.until = 0.0
 
-    def fail(self, status, seconds):
-        self.status = status
-        self.until = time.monotonic() + seconds
-
     def __call__(self, environ, start_response):
+        request = Request(environ)
+        if request.path == "/outage":
+            self.status = int(request.args["status"])
+            self.until = time.monotonic() + float(request.args["seconds"])
+            return Response()(environ, start_response)
         if time.monotonic() >= self.until:
             return self.application(environ, start_response)
-        Request(environ).get_data()
+        request.get_data()
         return Response(status=self.status)(environ, start_response)
 
 
@@ -97,3 +110,16 @@ class Gcs:
             return Response(status=308, headers={"Range": f"bytes=0-{len(content) - 1}"} if content else {})
         self.objects[name] = bytes(content)
         return _answer(self.about(name))
+
+
+def _s3():
+    from moto.server import create_backend_app
+
+    return create_backend_app("s3")
+
+
+if __name__ == "__main__":
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    server = make_server("127.0.0.1", 0, Outages(_s3() if sys.argv[1] == "s3" else Gcs()), threaded=True)
+    print(server.port, flush=True)
+    server.serve_forever()

@@ -1,8 +1,5 @@
 """`s3://` and `gs://` through pyarrow's real clients, against servers on the loopback interface."""
 
-import uuid
-from urllib.request import ProxyHandler, Request, build_opener
-
 import pytest
 
 from pipeline.store import files as files_module
@@ -11,7 +8,7 @@ from pipeline.store.files import StoreUnavailable, open_files
 from pipeline.store.inventory import remove_files, take_inventory
 from pipeline.store.models import load_model
 from pipeline.store.trials import Store
-from tests.pipeline.store.servers import Gcs, Outages, serving
+from tests.pipeline.store.servers import serving
 from tests.pipeline.worker.running import experiment, outcome, train
 
 pytestmark = [pytest.mark.stack, pytest.mark.usefixtures("workspace")]
@@ -27,28 +24,27 @@ def credentials(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def s3():
-    from moto.server import create_backend_app
-
-    server = Outages(create_backend_app("s3"))
-    with serving(server) as address:
-        build_opener(ProxyHandler({})).open(Request(f"http://{address}/lab", method="PUT")).close()
-        server.location = f"s3://lab/{uuid.uuid4().hex}?endpoint_override={address}&scheme=http&region=us-east-1"
+    with serving("s3") as server:
+        server.put("/lab")
+        server.location = f"s3://lab/store?endpoint_override={server.address}&scheme=http&region=us-east-1"
         yield server
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def gcs():
-    server = Outages(Gcs())
-    with serving(server) as address:
-        server.location = f"gs://anonymous@lab/store?endpoint_override={address}&scheme=http&retry_limit_seconds=0.2"
+    with serving("gcs") as server:
+        options = f"endpoint_override={server.address}&scheme=http&retry_limit_seconds=0.2"
+        server.location = f"gs://anonymous@lab/store?{options}"
         yield server
 
 
 @pytest.fixture(params=["s3", "gcs"])
 def server(request):
-    return request.getfixturevalue(request.param)
+    server = request.getfixturevalue(request.param)
+    yield server
+    server.fail(503, 0)
 
 
 def test_a_trial_runs_resumes_and_is_removed(server):
