@@ -1,34 +1,66 @@
 """Time what surrounds training, through the command line and in a temporary folder.
 
-python -m benchmarks.orchestration scaling | overhead | planning
+python -m benchmarks.orchestration scaling | overhead | planning | storage
 """
 
+import pkgutil
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import chdir, contextmanager
+from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 import click
 import numpy as np
 import psutil
 import pyarrow.parquet as pq
+import safetensors.torch
 
 from benchmarks.synthetic_store import UnsyncedFiles, fill
 from pipeline.config.loading import load_config
 from pipeline.experiment import Experiment
-from pipeline.results.summary import write_summary
+from pipeline.results.summary import aggregate
 from pipeline.results.tables import evaluate, write_tables
 from pipeline.store.files import open_files
 from pipeline.store.trials import Store
+from pipeline.worker.trial import Placement, TrialRun
 
+# The functions that hash, copy or store tensors, or read them back, by their module or class.
+BOOKKEEPING = {
+    "halrp.method:Method": "_settled",
+    "halrp.training.bodies": "copy_module",
+    "halrp.training.bodies:Bodies": "holding",
+    "pipeline.store.models:Checkpoints": "resume save",
+    "pipeline.store.tensors:Packed": "write",
+    "pipeline.store.tensors:Packer": "add_base base_is_intact digest pack",
+    "pipeline.store.trials:Store": "finish result",
+    "pipeline.worker.backbone": "describe _digest",
+    "pipeline.worker.sharing": "read_parts read_record write_record _settled",
+    "pipeline.worker.trial": "keep_model load_model",
+}
 TINY_MODEL = """
 from torch import nn
 
 def build():
     return nn.Sequential(nn.Flatten(), nn.Linear(784, 8))
+"""
+# 25 million fixed weights, in layers that see each patch of an image, as a transformer's do.
+FROZEN_MODEL = """
+from pathlib import Path
+
+import safetensors.torch
+from torch import nn
+
+def build():
+    blocks = [nn.Sequential(nn.Conv2d(1024, 1024, 1), nn.BatchNorm2d(1024), nn.ReLU()) for _ in range(24)]
+    body = nn.Sequential(nn.Conv2d(1, 1024, {patch}, {patch}), *blocks, nn.AdaptiveAvgPool2d(1))
+    if Path("base.safetensors").exists():
+        body.load_state_dict(safetensors.torch.load_file("base.safetensors"))
+    return body
 """
 
 
@@ -42,7 +74,9 @@ def empty_folder() -> Iterator[None]:
 def sweep(*settings: str) -> tuple[float, list[tuple[int, int]]]:
     """Runs it with no work to share. Returns its wall time, and each second (finished trials, the driver's memory)."""
     options = [word for setting in (*settings, "sweep.seeding=position") for word in ("--set", setting)]
-    store, samples, start = Store(".store"), [], time.perf_counter()
+    store = Store(".store")
+    samples = []
+    start = time.perf_counter()
     driver = psutil.Popen([sys.executable, "-m", "pipeline.sweep", *options], stdout=subprocess.DEVNULL)
     while True:
         samples.append((len(store.files.names("results")) // 2, driver.memory_info().rss))
@@ -58,8 +92,8 @@ def training_span() -> float:
     """From the start of the first step to the end of the last."""
     store = Store(".store")
     results = store.results(pq.read_table("results/trials.parquet")["trial"].to_pylist())
-    steps = [step for result in results if result for step in result["steps"]]
-    return float(max(step["time"] for step in steps) - min(step["time"] - step["seconds"] for step in steps))
+    steps = [step for result in results if result for step in result.steps]
+    return float(max(step.time for step in steps) - min(step.time - step.seconds for step in steps))
 
 
 @click.group(help=__doc__)
@@ -113,11 +147,67 @@ def planning(trials: int) -> None:
             fill(Store(UnsyncedFiles(experiment.store.files.location)), experiment.plan)
             start = time.perf_counter()
             assert not experiment.left()
-            checked, results = time.perf_counter(), open_files("results")
-            write_tables(results, tables := evaluate(experiment.plan, experiment.store))
-            write_summary(results, tables)
-            planned, tabled = planned + checked - start, time.perf_counter() - checked
+            checked = time.perf_counter()
+            planned += checked - start
+            tables = evaluate(experiment.plan, experiment.store)
+            write_tables(open_files("results"), tables | aggregate(tables))
+            tabled = time.perf_counter() - checked
         print(f"{len(experiment.plan.trials)} trials: planning {planned:.1f} s, tables and summary {tabled:.1f} s")
+
+
+def clocks() -> np.ndarray:
+    """Wall time and processor time."""
+    return np.array([time.perf_counter(), time.process_time()])
+
+
+class Stopwatch:
+    """Adds up the time within some functions, which may call each other."""
+
+    def __init__(self, functions: dict[str, str]) -> None:
+        self.seconds = np.zeros(2)
+        self.depth = 0
+        for place, names in functions.items():
+            owner = pkgutil.resolve_name(place)
+            for name in names.split():
+                setattr(owner, name, self._timed(getattr(owner, name)))
+
+    def _timed(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def timed(*arguments: Any, **keywords: Any) -> Any:
+            self.depth += 1
+            start = clocks()
+            try:
+                return function(*arguments, **keywords)
+            finally:
+                self.depth -= 1
+                if not self.depth:
+                    self.seconds += clocks() - start
+
+        return timed
+
+
+@main.command()
+@click.option("--method", default="bn")
+@click.option("--trials", default=6)
+@click.option("--patch", default=28, help="The side of a patch. An image has 28 pixels, so a larger one is quicker.")
+def storage(method: str, trials: int, patch: int) -> None:
+    """The share of a trial's time that hashing, copying and storing take, on a frozen base of 100 MB and 10 tasks."""
+    with empty_folder():
+        sys.path.insert(0, str(Path.cwd()))
+        Path("frozen.py").write_text(FROZEN_MODEL.format(patch=patch))
+        safetensors.torch.save_file(import_module("frozen").build().state_dict(), "base.safetensors")
+        settings = ["model=frozen:build", "pretrained=true", "train.epochs=2", f"sweep.methods={method}"]
+        settings += ["sweep.orders=A", f"sweep.seeds={list(range(trials))}", "sweep.fractions=0.05"]
+        experiment = Experiment.create(load_config(None, settings))
+        stopwatch = Stopwatch(BOOKKEEPING)
+        start = clocks()
+        for trial in experiment.plan.trials:
+            list(TrialRun(experiment.inputs(), trial, experiment.store, Placement()).run(keep=True))
+        for clock, spent, seconds in zip(("Wall", "Processor"), stopwatch.seconds, clocks() - start, strict=True):
+            print(f"{clock} time per trial: {spent / trials:.2f} s of {seconds / trials:.1f}, or {spent / seconds:.1%}")
+        base = Path("base.safetensors").stat().st_size
+        stored = sum(path.stat().st_size for path in Path(".store/tensors").iterdir())
+        everything = sum(path.stat().st_size for path in Path(".store").rglob("*") if path.is_file())
+    print(f"The base has {base / 1e6:.0f} MB, all models {stored / 1e6:.0f} and the whole store {everything / 1e6:.0f}")
 
 
 if __name__ == "__main__":

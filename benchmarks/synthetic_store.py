@@ -62,6 +62,7 @@ def synthetic_plan(
     model: str = "lenet",
     recipe: str = "paper",
     seeding: str = "task",
+    scenario: str = "task",
 ) -> Plan:
     """Counts stand for the first so many. A trial's key and result do not depend on the rest of the grid."""
     if isinstance(methods, int):
@@ -70,11 +71,14 @@ def synthetic_plan(
     cells = list(itertools.product(range(seeds) if isinstance(seeds, int) else seeds, fractions))
     labels = [list(range(5 * task, 5 * task + 5)) for task in range(tasks)]
     common = [benchmark, model, recipe, seeding]
+    if scenario != "task":
+        common.append(scenario)
     return Plan(
         name=name,
         benchmark=benchmark,
         recipe=recipe,
         seeding=seeding,
+        scenario=scenario,
         model=Backbone(model, (3, 32, 32), False, digest(model), digest()),
         sources={"synthetic": digest(benchmark)},
         tasks=[TaskDefinition("synthetic", own, [f"class {label}" for label in own], {}) for own in labels],
@@ -113,12 +117,15 @@ def synthetic_steps(plan: Plan, trial: Trial) -> list[Step]:
         has_ranks = step > 0 and trial.method in ("halrp", "gpm", "bmkp")
         layers = {name: [rank, LAYERS[name]] for name, rank in zip(LAYERS, ranks[step], strict=True)}
         losses = [round((2 - talent) / epoch, 4) for epoch in (1, 2, 3)]
+        known = matrix[step, : step + 1]
+        share = (step + 1) ** -0.25 if plan.scenario == "class" else 1  # of the answers stay right
         is_perturbed = step > 0 and trial.method == "halrp"
         steps.append(
             Step(
                 task=task,
-                accuracy=matrix[step, : step + 1].tolist(),
-                val_accuracy=validation[step, : step + 1].tolist(),
+                accuracy=(share * known).round(1).tolist(),
+                val_accuracy=(share * validation[step, : step + 1]).round(1).tolist(),
+                task_accuracy=known.tolist() if plan.scenario == "class" else None,
                 ranks=layers if has_ranks else {},
                 history=[("warm-up", losses[:1]), ("fine-tune", losses[1:])] if is_perturbed else [("whole", losses)],
                 scalars=[("pruned", 0.01 * step)] if is_perturbed else [],

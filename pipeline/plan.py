@@ -103,6 +103,12 @@ class Plan:
     trials: list[Trial]
     scoring: str = ""  # digest of the code that scores, which is no part of a trial's key
     files: dict[str, dict[str, str]] = field(default_factory=dict)  # by digest of code: the digest of each of its files
+    scenario: str = "task"  # under "class", the task is not given at test time
+
+    @property
+    def identify(self) -> bool:
+        """Whether methods keep what they need to answer without the task, as a model of a user's own data must."""
+        return needs_identify(self.benchmark, self.scenario)
 
     @property
     def id(self) -> str:
@@ -125,6 +131,7 @@ class Plan:
             "method": trial.method,
             "recipe": self.recipe,
             "seeding": self.seeding,
+            "scenario": self.scenario,
             "fraction": trial.fraction,
             "order": trial.order,
             "seed": trial.seed,
@@ -151,6 +158,7 @@ class Plan:
             "trials": [dict(vars(trial)) for trial in self.trials],
             "scoring": self.scoring,
             "files": self.files,
+            "scenario": self.scenario,
         }
 
     @staticmethod
@@ -170,6 +178,10 @@ class Plan:
 
 def _digest(plan: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps([plan], sort_keys=True).encode()).hexdigest()[:32]
+
+
+def needs_identify(benchmark: str, scenario: str) -> bool:
+    return scenario == "class" or benchmark == "custom"
 
 
 def split_key(seed: int, fraction: float) -> str:

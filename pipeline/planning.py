@@ -13,7 +13,19 @@ from pipeline.data.source import Arrays
 from pipeline.data.tasks import Prepared
 from pipeline.digests.code import code_digest, file_digests
 from pipeline.digests.content import digest, digest_arrays
-from pipeline.plan import SCORING_CODE, TRIAL_CODE, Backbone, Order, Plan, Setup, Split, Trial, rows_key, split_key
+from pipeline.plan import (
+    SCORING_CODE,
+    TRIAL_CODE,
+    Backbone,
+    Order,
+    Plan,
+    Setup,
+    Split,
+    Trial,
+    needs_identify,
+    rows_key,
+    split_key,
+)
 
 MAX_TRIALS = 200_000
 
@@ -98,8 +110,9 @@ def make_plan(config: Config, setups: dict[str, Setup], prepared: Prepared, rows
     splits = {split_key(*cell): _make_split(prepared, rows, *cell, used) for cell in cells}
     data = {key: digest(split.digests) for key, split in splits.items()}
     scoring = code_digest(SCORING_CODE)
+    identify = needs_identify(config.data.benchmark, sweep.scenario)
     # Tuning keeps no model that could be scored again, so there the code that scores is part of the key.
-    conditions = [model.identity(), sweep.seeding, None if test else scoring]
+    conditions = [model.identity(), sweep.seeding, sweep.scenario, identify, None if test else scoring]
     how = {name: digest(setup.identity(), conditions) for name, setup in setups.items()}
     trials = [
         Trial(digest(how[name], sequence, seed, data[split_key(seed, fraction)]), name, order, seed, fraction)
@@ -121,5 +134,6 @@ def make_plan(config: Config, setups: dict[str, Setup], prepared: Prepared, rows
         splits=splits,
         trials=trials,
         scoring=scoring,
+        scenario=sweep.scenario,
         files=_files(model, setups, scoring),
     )

@@ -46,12 +46,13 @@ def _scored_examples(data: TaskData) -> int:
 
 @recycled_memory()  # as a worker does
 def _pilot(inputs: Inputs, trial: Trial, device: str) -> Rates:
-    setup = inputs.plan.setups[trial.method]
-    order = inputs.plan.orders[trial.order]
+    plan = inputs.plan
+    setup = plan.setups[trial.method]
+    order = plan.orders[trial.order]
     tasks = [_shrunk(data, PILOT_BATCHES * setup.recipe["batch_size"]) for data in inputs.tasks(trial)[:2]]
     seconds = []
     for epochs in PILOT_EPOCHS:
-        method = build_method(_shortened(setup, epochs), inputs.plan.model, trial.seed, device)
+        method = build_method(_shortened(setup, epochs), plan.model, trial.seed, device, identify=plan.identify)
         method.stream = [data.task(order, "task") for data in tasks]
         sizes = []
         start = time.perf_counter()
@@ -61,14 +62,14 @@ def _pilot(inputs: Inputs, trial: Trial, device: str) -> Rates:
         seconds.append((time.perf_counter() - start) / len(tasks))
 
     start = time.perf_counter()
-    scenario_of(inputs.plan).score(method, tasks[-1], tasks)
+    scenario_of(plan).score(method, tasks[-1], tasks)
     per_score = (time.perf_counter() - start) / _scored_examples(tasks[-1])
     per_epoch = max(seconds[2] - seconds[1], seconds[2] / 10) / (PILOT_EPOCHS[2] - PILOT_EPOCHS[1])
     return Rates(
         fixed_seconds=max(0.0, seconds[1] - per_epoch * PILOT_EPOCHS[1]),
         seconds_per_example=per_epoch / len(tasks[-1].rows["train"]),
         seconds_per_score=per_score,
-        rescores=not scenario_of(inputs.plan).scores_stay(method),
+        rescores=not scenario_of(plan).scores_stay(method),
         first_bytes=sizes[0],
         later_bytes=sizes[-1] - sizes[0],
     )

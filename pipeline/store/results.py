@@ -17,6 +17,7 @@ class Step:
     task: int
     accuracy: list[Any]  # in per cent, of each task so far in learning order; None while tuning
     val_accuracy: list[float | None]  # None for a task without validation data
+    task_accuracy: list[Any] | None = None  # with the task given, where `accuracy` is without it
     ranks: dict[str, list[int]] = field(default_factory=dict)  # by layer: [rank, full rank]
     history: list[tuple[str, list[float]]] = field(default_factory=list)  # (phase, the mean loss of each epoch)
     scalars: list[tuple[str, float | None]] = field(default_factory=list)  # a method's own; None if not finite
@@ -95,7 +96,7 @@ class Result:
     @property
     def stamp(self) -> str:
         """Tells apart results that have stood under one key, as after a trial was removed and trained again."""
-        figures = [(step.time, step.accuracy, step.val_accuracy) for step in self.steps]
+        figures = [(step.time, step.accuracy, step.val_accuracy, step.task_accuracy) for step in self.steps]
         return digest(figures, self.reused and str(self.reused))
 
     def model_files(self) -> set[str]:

@@ -43,7 +43,7 @@ def _former_settings(old: Setup, new: Setup) -> dict[str, Any] | None:
 
 def _conditions(plan: Plan) -> list[Any]:
     model = plan.model
-    return [plan.seeding, model.identity()["name"], model.shape, model.pretrained, model.weights]
+    return [plan.seeding, plan.scenario, model.identity()["name"], model.shape, model.pretrained, model.weights]
 
 
 def _stream(plan: Plan, trial: Trial) -> tuple[Any, ...]:

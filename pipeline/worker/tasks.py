@@ -24,15 +24,22 @@ def build_method(
     model: "Backbone",
     seed: int,
     device: str,
+    *,
+    identify: bool = False,
     cache: PhaseCache | None = None,
     make_body: Callable[[], nn.Module] | None = None,
 ) -> Method:
     """`make_body` stands in for the function that `model` names."""
     kind = find_method(setup.method)
-    make_body = make_body or find_model(model.name, model.shape)
-    recipe = Recipe(**setup.recipe)
     trainer = Trainer(
-        make_body, model.shape, recipe, seed=seed, device=device, pretrained=model.pretrained, cache=cache
+        make_body or find_model(model.name, model.shape),
+        model.shape,
+        Recipe(**setup.recipe),
+        seed=seed,
+        device=device,
+        pretrained=model.pretrained,
+        identify=identify,
+        cache=cache,
     )
     return kind(trainer, kind.Settings(**setup.settings))
 

@@ -4,6 +4,7 @@ import socket
 import time
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ import torch
 from halrp.errors import InputError
 from halrp.kernels.processor import cpu_info
 from halrp.method import Method
+from halrp.network import Tensors
 from halrp.registry import module_of
 from halrp.training.hardware import pick_device, recycled_memory
 from pipeline.digests.content import digest
@@ -58,6 +60,21 @@ class Placement:
     threads: int = 1
     gpu: str | None = None  # which of the node's
     gpu_share: float = 0.0
+
+
+def _columns(scores: list[Score]) -> dict[str, Any]:
+    """The fields of a `Step` that hold its scores."""
+    with_task = [score.task_accuracy for score in scores]
+    return {
+        "accuracy": [score.accuracy for score in scores],
+        "val_accuracy": [score.val_accuracy for score in scores],
+        "task_accuracy": None if None in with_task else with_task,
+    }
+
+
+def _scores_of(step: Step) -> list[Score]:
+    with_task = step.task_accuracy or [None] * len(step.accuracy)
+    return list(map(Score, step.accuracy, step.val_accuracy, with_task))
 
 
 class TrialRun:
@@ -111,11 +128,19 @@ class TrialRun:
         shares_gpu = 0 < self.placement.gpu_share < 1
         hardware = [self._device_name(), torch.get_num_threads(), torch.__version__, shares_gpu]
         data = {str(task): value for task, value in enumerate(self.plan.split(self.trial).digests)}
-        return SharedWork(self.store.files, self.packer, self.meter, [self.plan.model.identity(), hardware], data)
+        context = [self.plan.model.identity(), self.plan.identify, hardware]
+        return SharedWork(self.store.files, self.packer, self.meter, context, data)
 
     def _new_method(self) -> Method:
-        device = self.placement.device
-        return build_method(self.setup, self.plan.model, self.trial.seed, device, self.shared_work, self.make_body)
+        return build_method(
+            self.setup,
+            self.plan.model,
+            self.trial.seed,
+            self.placement.device,
+            identify=self.plan.identify,
+            cache=self.shared_work,
+            make_body=self.make_body,
+        )
 
     def run(self, keep: bool, until: int | None = None) -> Iterator[Step]:
         """Yields each step once it is stored. With `until`, it stops after that many and can go on later."""
@@ -164,8 +189,7 @@ class TrialRun:
         size = method.size()
         step = Step(
             task=data.identity,
-            accuracy=[score.accuracy for score in scores],
-            val_accuracy=[score.val_accuracy for score in scores],
+            **_columns(scores),
             ranks={layer: list(ranks) for layer, ranks in method.ranks(method.tasks[data.name]).items()},
             history=list(trainer.history),
             scalars=storable(trainer.scalars),
@@ -213,14 +237,15 @@ class TrialRun:
         learned = self.tasks[: len(self.steps) + 1]
         *old, new = learned
         before = self.checkpoints.references
+        latest = _scores_of(self.steps[-1]) if old else []
         for position, data in enumerate(old):
             if all(references[part] == before.get(part) for part in self.scenario.parts(data, learned)):
-                yield Score(self.steps[-1].accuracy[position], self.steps[-1].val_accuracy[position])
+                yield latest[position]
             else:
                 yield self.scenario.score(self.method, data, learned)
 
         deciding = {part: references[part] for part in self.scenario.parts(new, learned)}
-        inputs = [self.plan.scoring, digest(self.setup.identity()), deciding]
+        inputs = [self.plan.scoring, self.plan.scenario, digest(self.setup.identity()), deciding]
         score, _ = self.shared_work.once(
             self.method.trainer, new.name, inputs, lambda: (self.scenario.score(self.method, new, learned), {})
         )
@@ -248,7 +273,7 @@ class TrialRun:
         self.store.finish(result, replacing=self.earlier)
 
     @recycled_memory()
-    def _check_restored(self, fresh: Method, parts: dict[str, dict[str, torch.Tensor]]) -> None:
+    def _check_restored(self, fresh: Method, parts: dict[str, Tensors]) -> None:
         """A trial that fails it loses its steps: resumed from them, it would compare two restored methods."""
         fresh.restore(parts, copy=False)
         for data in self.tasks[: len(self.steps)]:
@@ -277,15 +302,9 @@ class TrialRun:
         with recycled_memory():
             scores = [self.scenario.score(final, data, self.tasks) for data in self.tasks]
 
-        last = result.steps[-1]
-        if scores == list(zip(last.accuracy, last.val_accuracy, strict=True)):  # the change has moved no figure
+        if scores == _scores_of(result.steps[-1]):  # the change has moved no figure
             return replace(result, scoring=self.plan.scoring)
         if not self.scenario.scores_stay(final):
             return None
-        accuracy = [score.accuracy for score in scores]
-        val_accuracy = [score.val_accuracy for score in scores]
-        steps = [
-            replace(step, accuracy=accuracy[:count], val_accuracy=val_accuracy[:count])
-            for count, step in enumerate(result.steps, start=1)
-        ]
+        steps = [replace(step, **_columns(scores[:count])) for count, step in enumerate(result.steps, start=1)]
         return replace(result, steps=steps, scoring=self.plan.scoring)

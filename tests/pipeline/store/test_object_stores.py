@@ -1,5 +1,7 @@
 """`s3://` and `gs://` through pyarrow's real clients, against servers on the loopback interface."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from pipeline.store import files as files_module
@@ -70,9 +72,9 @@ def test_what_is_missing_is_no_error(server):
     assert files.read("nothing") is None and files.size("nothing") is None and files.names("nothing") == []
 
 
-def test_six_seconds_of_503_are_outlasted(s3):
+def test_an_outage_longer_than_the_clients_own_retries_is_outlasted(s3):
     files = open_files(s3.location)
-    s3.fail(503, 6)
+    s3.fail(503, 8)
     files.write("a/b", b"content")
     assert files.read("a/b") == b"content"
 
@@ -82,9 +84,10 @@ def test_every_request_tells_a_passing_error_from_a_lasting_one(server, monkeypa
     files.write("a/b", b"content")
     monkeypatch.setattr(files_module, "RETRY_SECONDS", 0)
     server.fail(503, 600)
-    for request in (files.read, files.size, files.names, files.remove, lambda path: files.write(path, b"new")):
-        with pytest.raises(StoreUnavailable):
-            request("a/b")
+    requests = files.read, files.size, files.names, files.remove, lambda path: files.write(path, b"new")
+    with ThreadPoolExecutor(len(requests)) as pool:  # the clients pause between attempts of their own
+        answers = [pool.submit(request, "a/b") for request in requests]
+    assert [type(answer.exception()) for answer in answers] == [StoreUnavailable] * len(requests)
     server.fail(403, 600)
     with pytest.raises(OSError) as refusal:
         files.write("a/b", b"new")

@@ -1,5 +1,6 @@
 """Scoring is no part of a key, and a change to it leaves no stale figure."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,10 +9,14 @@ import torch
 
 from halrp import Method, Trainer
 from halrp.method import EVALUATION_BATCH
+from pipeline.data.streams import make_streams
+from pipeline.planning import make_plan
 from pipeline.store.backlog import find_backlog
+from pipeline.store.models import load_model
 from pipeline.worker import scoring
 from pipeline.worker.predictions import predict_tests
 from pipeline.worker.sharing import loaded_code
+from pipeline.worker.tasks import build_method
 from tests.pipeline.worker.running import experiment, train, train_all, watch
 
 pytestmark = pytest.mark.usefixtures("workspace")
@@ -78,3 +83,38 @@ def test_predictions_give_the_final_accuracies_without_training(monkeypatch):
     for each in found:
         assert np.array_equal(sweep.inputs().sources["mnist"]["test_labels"][each.rows], each.labels)
         assert 0.1 <= each.confidence.min() <= each.confidence.max() <= 1
+
+
+def without_the_task(method, groups):
+    """A sweep of MNIST's digits in these groups."""
+    sweep = experiment(method, tasks=len(groups))
+    first = sweep.plan.tasks[0]
+    tasks = [replace(first, labels=group, classes=list(map(str, group))) for group in groups]
+    prepared = replace(sweep.prepared, tasks=tasks)
+    rows = make_streams(prepared, [0], [0.02], 0.2)
+    plan = replace(make_plan(sweep.config, sweep.plan.setups, prepared, rows), scenario="class")
+    return replace(sweep, plan=plan, prepared=prepared, rows=rows)
+
+
+@pytest.mark.parametrize("groups", [[[0, 1], [2, 3, 4], [5, 6]], [[0, 1], [1, 2], [3, 0]]])
+def test_without_the_task_the_largest_logit_of_all_heads_is_the_answer(monkeypatch, groups):
+    monkeypatch.setattr(scoring, "JOINT_EXAMPLES", 150)
+    sweep = without_the_task("stl", groups)
+    result = train(sweep)
+    method = build_method(sweep.plan.setups["stl"], sweep.plan.model, 0, "cpu")
+    method.restore(load_model(sweep.store, result))
+    tasks = sweep.inputs().tasks(sweep.plan.trials[0])
+    predictions = predict_tests(sweep.inputs(), sweep.plan.trials[0], sweep.store)
+    for position, (data, found) in enumerate(zip(tasks, predictions, strict=True)):
+        test = data.examples("test")
+        digits = np.array(data.definition.labels)[test.labels]
+        logits = [method.logits(each.name, test)[0].numpy() for each in tasks]
+        for step in range(position, len(tasks)):
+            columns = np.concatenate([each.definition.labels for each in tasks[: step + 1]])
+            answers = columns[np.hstack(logits[: step + 1]).argmax(1)]
+            assert result.steps[step].accuracy[position] == pytest.approx(100 * np.mean(answers == digits))
+            known = 100 * np.mean(logits[position].argmax(1) == test.labels.numpy())
+            assert result.steps[step].task_accuracy[position] == pytest.approx(known)
+        pairs = zip(found.predicted_task, found.predicted, strict=True)
+        assert [groups[task][output] for task, output in pairs] == list(answers)
+    assert np.mean(result.steps[-1].accuracy) < np.mean(result.steps[-1].task_accuracy)
