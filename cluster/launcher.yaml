@@ -34,7 +34,7 @@ available_node_types:
     max_workers: 8
     resources: {}
     node_config:
-      InstanceType: g5.2xlarge
+      InstanceType: g6e.2xlarge # its GPU has 48 GB: APD on tinyimagenet-40-alexnet needs over 20 GiB
       <<: *node
 head_node_type: head
 

@@ -1,7 +1,7 @@
 # An MLflow server on PostgreSQL:
 #   POSTGRES_PASSWORD=... docker compose -f cluster/mlflow.compose.yaml up -d
 # It has no log-in, so it listens on 127.0.0.1:5000. To let a cluster's head reach it, set MLFLOW_BIND to an
-# address on the private network, and MLFLOW_HOST to the name or address that the head uses for it.
+# address on the private network, and MLFLOW_HOST to the name or address that the head and browsers use for it.
 name: halrp-mlflow
 
 services:
@@ -37,6 +37,7 @@ services:
       - --artifacts-destination=/artifacts
       - --host=0.0.0.0
       - --allowed-hosts=localhost:*,127.0.0.1:*,${MLFLOW_HOST:-localhost}:*
+      - --cors-allowed-origins=http://${MLFLOW_HOST:-localhost}:5000 # else a browser's requests from there get 403
     ports: ["${MLFLOW_BIND:-127.0.0.1}:5000:5000"]
     volumes: [artifacts:/artifacts]
 

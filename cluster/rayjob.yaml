@@ -1,4 +1,5 @@
-# One sweep on KubeRay. Push the image of cluster/Dockerfile, fill in the REPLACE values, then:
+# One sweep on KubeRay 1.5.1 or later, which `authOptions` needs.
+# Push the image of cluster/Dockerfile, fill in the REPLACE values, then:
 #   kubectl create secret generic halrp --from-env-file=secrets.env
 #   kubectl apply -f cluster/rayjob.yaml
 # secrets.env has AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_DEFAULT_REGION and MLFLOW_TRACKING_URI.

@@ -1,4 +1,5 @@
 # The published table for tinyimagenet-40 on alexnet: 350 trials.
+# A trial of APD needs over 20 GiB of its device's memory.
 name: tinyimagenet-40-alexnet
 data:
   benchmark: tinyimagenet-40

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from filelock import FileLock
 
 from pipeline.tracking.location import ARTIFACTS, database_file, prepare_environment
-from pipeline.tracking.view import EXPERIMENT_TAGS, VIEW_TAG
+from pipeline.tracking.view import VIEW_TAG
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -65,25 +65,25 @@ def keep_artifacts_beside(database: Path, experiment: "Experiment") -> None:
         )
 
 
-def _find_or_create(client: "MlflowClient", name: str) -> "Experiment":
+def _find_or_create(client: "MlflowClient", name: str, tags: dict[str, str]) -> "Experiment":
     from mlflow import MlflowException
 
     if experiment := client.get_experiment_by_name(name):
         return experiment
     try:
-        return client.get_experiment(client.create_experiment(name, tags=EXPERIMENT_TAGS))
+        return client.get_experiment(client.create_experiment(name, tags=tags))
     except MlflowException:
         if experiment := client.get_experiment_by_name(name):  # another sweep was faster
             return experiment
         raise
 
 
-def open_experiment(client: "MlflowClient", name: str) -> str:
+def open_experiment(client: "MlflowClient", name: str, tags: dict[str, str]) -> str:
     """Returns its id."""
-    experiment = _find_or_create(client, name)
+    experiment = _find_or_create(client, name, tags)
     if experiment.lifecycle_stage == "deleted":  # its name stays taken
         client.restore_experiment(experiment.experiment_id)
-    for key, value in EXPERIMENT_TAGS.items():
+    for key, value in tags.items():
         if experiment.tags.get(key) != value:
             client.set_experiment_tag(experiment.experiment_id, key, value)
     if database := database_file(client.tracking_uri):

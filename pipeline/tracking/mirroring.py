@@ -14,9 +14,10 @@ from pipeline.store.records import read_record, write_record
 from pipeline.store.results import Result, Reuse
 from pipeline.store.sweeps import Sweep
 from pipeline.store.trials import Store
-from pipeline.tracking import runs
+from pipeline.tracking import runs, view
 from pipeline.tracking.catalogue import Catalogue, Cell
 from pipeline.tracking.experiments import open_experiment, pages
+from pipeline.tracking.location import database_file
 from pipeline.tracking.points import Final, Point, group_points
 from pipeline.tracking.runs import OWNER, Progress, Run, Target, steps_digest
 
@@ -57,11 +58,16 @@ class Mirror:
         self.store = store
         self.catalogue = Catalogue([sweep for sweep in sweeps if sweep.plan.name == name])
         self.owner = owner_of(store)
-        self.experiment = open_experiment(client, name)
+        self.experiment = open_experiment(client, name, self._experiment_tags())
         self.finished: dict[str, _Finished] = {}
         self.problems: dict[str, str] = {}  # by key: why MLflow has refused a write
         self.created_runs = False
         self.load_runs()
+
+    def _experiment_tags(self) -> dict[str, str]:
+        page = view.LARGEST_PAGE if database_file(self.client.tracking_uri) else view.USUAL_PAGE
+        count = sum(map(len, self.catalogue.entries.values()))
+        return view.experiment_tags(set(self.catalogue.labels.values()), count <= page)
 
     def load_runs(self) -> None:
         self.runs: dict[str, list[Run]] = defaultdict(list)

@@ -19,11 +19,12 @@ if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 LAYOUT = 2  # of a run's parameters and metrics. Runs of another are replaced
-OWNER = "halrp.store"
-_LABELS = "halrp.labels"
-_STEPS = "halrp.steps"
-_GROUPS = "halrp.groups"
-_ARTIFACTS = "halrp.artifacts"
+# The interface hides tags with this prefix.
+OWNER = "mlflow.halrp.store"
+_LABELS = "mlflow.halrp.labels"
+_STEPS = "mlflow.halrp.steps"
+_GROUPS = "mlflow.halrp.groups"
+_ARTIFACTS = "mlflow.halrp.artifacts"
 _OUR_TAGS = ("trial", "steps", "error", "reused", "group", "sweep", "sweeps")
 _WHOLE_BATCH = 800  # metrics that fit in one request beside 100 parameters and 100 tags
 
@@ -83,7 +84,7 @@ class Run:
         return {
             name: value
             for name, value in self.tags.items()
-            if name == "mlflow.note.content" or not (name in _OUR_TAGS or name.startswith(("halrp.", "mlflow.")))
+            if name == "mlflow.note.content" or not (name in _OUR_TAGS or name.startswith("mlflow."))
         }
 
     def can_become(self, target: Target) -> bool:

@@ -1,9 +1,9 @@
 """`halrp ui`: MLflow's web interface on the database that sweeps write to."""
 
-import json
 import logging
 import os
 import socket
+import warnings
 import webbrowser
 from contextlib import suppress
 from pathlib import Path
@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 from halrp.errors import InputError
 from pipeline import workspace
 from pipeline.console import console, redact
-from pipeline.digests.content import digest
 from pipeline.errors import stopped_by_signals
 from pipeline.tracking import view
 from pipeline.tracking.experiments import keep_artifacts_beside, open_client, our_experiments
@@ -23,15 +22,6 @@ if TYPE_CHECKING:
 
 HOST = "127.0.0.1"
 PORT = 5000
-# Each default is set once, so that what the user then changes in the interface stays.
-_SET_DEFAULTS = """
-for (const [key, value, version] of %s) {
-  if (localStorage.getItem("halrp:" + key) !== version) {
-    localStorage.setItem(key, JSON.stringify(value));
-    localStorage.setItem("halrp:" + key, version);
-  }
-}
-"""
 
 
 def _listen(wanted: int | None) -> socket.socket:
@@ -43,23 +33,24 @@ def _listen(wanted: int | None) -> socket.socket:
 
 
 def _application(client: "MlflowClient", artifacts: Path) -> Any:
-    """MLflow's own, with one script more on its page."""
+    """MLflow's own, with a page that sets the view."""
     os.environ["MLFLOW_SERVER_ENABLE_JOB_EXECUTION"] = "false"
     os.environ["_MLFLOW_SERVER_FILE_STORE"] = client.tracking_uri  # as `mlflow server` tells its workers
     os.environ["_MLFLOW_SERVER_ARTIFACT_ROOT"] = artifacts.as_uri()
-    from flask import Response
-    from mlflow.server import app as pages
-    from mlflow.server.fastapi_app import app
+    with warnings.catch_warnings(action="ignore"):  # MLflow's own use of its libraries
+        from flask import Response
+        from mlflow.server import app as pages
+        from mlflow.server.fastapi_app import app
 
     index = (Path(str(pages.static_folder)) / "index.html").read_text(encoding="utf-8")
+    additions = f'<script src="halrp.js"></script><style>{view.STYLE}</style>'
 
     def defaults() -> Response:
-        values = view.browser_defaults([experiment.experiment_id for experiment in our_experiments(client)])
-        entries = [(key, value, digest(value)) for key, value in values.items()]
-        return Response(_SET_DEFAULTS % json.dumps(entries), mimetype="text/javascript")
+        views = {experiment.experiment_id: experiment.tags[view.VIEW_TAG] for experiment in our_experiments(client)}
+        return Response(view.defaults_script(views), mimetype="text/javascript")
 
     pages.add_url_rule("/halrp.js", view_func=defaults)
-    pages.view_functions["serve"] = lambda: index.replace("</title>", '</title><script src="halrp.js"></script>')
+    pages.view_functions["serve"] = lambda: index.replace("</title>", f"</title>{additions}")
     return app
 
 

@@ -12,9 +12,9 @@ GB = 1 << 30
 HEAD, GPU_NODE = Node(4, 0), Node(32, 4)
 
 
-def queue(nodes, count=200, **run):
+def queue(nodes, count=200, node_types=(), **run):
     trials = [Trial(str(index), "halrp", "A", index, (0.25, 1.0)[index % 2]) for index in range(count)]
-    return Queue(SimpleNamespace(work=lambda trial: trial.fraction), map(Job, trials), Run(**run), nodes)
+    return Queue(SimpleNamespace(work=lambda trial: trial.fraction), map(Job, trials), Run(**run), nodes, node_types)
 
 
 def take_all(waiting):
@@ -29,6 +29,12 @@ def test_long_trials_start_first_and_new_nodes_get_more():
     assert [(job.trial.fraction, request) for job, request in take_all(waiting)] == [(1.0, Request(1, 0, 1))] * 5
     waiting.nodes = [HEAD, Node(4, 0)]
     assert len(take_all(waiting)) == 5
+
+
+@pytest.mark.parametrize("node", [Node(8, 1), GPU_NODE])
+def test_an_autoscaler_is_asked_for_all_its_gpu_nodes_at_once_and_no_trial_starts_on_a_cpu(node):
+    requests = [request for _, request in take_all(queue([HEAD], node_types=[HEAD, node]))]
+    assert {request.gpus for request in requests} == {1} and len(requests) >= 8 * node.gpus
 
 
 def test_max_concurrent_is_a_hard_limit():
