@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 _PENALTIES = [10 ** (power / 2) for power in range(-8, 4)]  # per example, in units of a feature's mean variance
+_SOFT_PENALTY = 10
 _SHARPNESS = [2 ** (power / 4) for power in range(33)]
 _MAX_JUDGED = 4096  # examples that the penalty and the sharpness are chosen on
 
@@ -17,11 +18,18 @@ class LinearProbe:
     bias: Tensor
     rows: Tensor  # some of the examples, in random order
     held_out: Tensor  # the logits of each of `rows` under the head that all other examples give
+    accuracy: float  # of those logits, from 0 to 1
+
+    def head(self) -> dict[str, Tensor]:
+        return {"head.weight": self.weight, "head.bias": self.bias}
 
 
 @torch.no_grad()
-def fit_probe(features: Tensor, labels: Tensor, classes: int) -> LinearProbe:
-    """Ridge regression onto the classes. Its penalty and its scale minimise the leave-one-out cross-entropy."""
+def fit_probe(features: Tensor, labels: Tensor, classes: int, soft: bool = False) -> LinearProbe:
+    """Ridge regression onto the classes. Its penalty and its scale minimise the leave-one-out cross-entropy.
+
+    A `soft` head is nearly the classes' means, with half the scale. It is the better one to train a body under.
+    """
     count = len(features)
     rows = torch.randperm(count, device=features.device)[:_MAX_JUDGED]
     with torch.autocast(features.device.type, enabled=False):
@@ -35,7 +43,7 @@ def fit_probe(features: Tensor, labels: Tensor, classes: int) -> LinearProbe:
         unit = squares.sum().clamp(min=1e-20) / features.shape[1]
 
         candidates = []
-        for penalty in _PENALTIES:
+        for penalty in [_SOFT_PENALTY] if soft else _PENALTIES:
             inverse = 1 / (squares + penalty * unit)
             fitted = (projected * inverse) @ products
             leverage = (1 / count + projected.square() @ inverse).clamp(max=1 - 1e-5)[:, None]
@@ -45,8 +53,10 @@ def fit_probe(features: Tensor, labels: Tensor, classes: int) -> LinearProbe:
             losses = torch.stack([_smoothed_loss(scale * held_out, labels[rows]) for scale in _SHARPNESS])
             candidates.append((float(losses.min()), _SHARPNESS[int(losses.argmin())], inverse, held_out))
         _, scale, inverse, held_out = min(candidates, key=lambda candidate: candidate[0])
+        scale = scale / 2 if soft else scale
+        accuracy = float((held_out.argmax(1) == labels[rows]).float().mean())
         weight = (directions @ (inverse[:, None] * products)).T.contiguous()
-        return LinearProbe(scale * weight, scale * (prior - weight @ mean), rows, scale * held_out)
+        return LinearProbe(scale * weight, scale * (prior - weight @ mean), rows, scale * held_out, accuracy)
 
 
 def _smoothed_loss(logits: Tensor, labels: Tensor) -> Tensor:

@@ -109,6 +109,11 @@ def pinned(name: str) -> str:
     return locate(name).name
 
 
+def folder_of(name: str) -> Path:
+    """Where the files are that building it reads. Those of the Hub are downloaded if need be."""
+    return locate(name).weights()[0].parent
+
+
 def locate(name: str) -> Source:
     library, _, place = (part.strip() for part in name.partition(":"))
     folder = Path(place).expanduser()

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from halrp.blocks.substitution import WeightForm, substitute
-from halrp.network import Network, Tensors
+from halrp.kernels.products import linear
+from halrp.network import Network, Tensors, plain, split_role
 
 FACTORS = ("r", "s", "u", "v")
 
@@ -49,11 +49,11 @@ class Perturbation(WeightForm):
         rows = x.numel() // x.shape[-1]
         rank = 0 if self.u is None else self.u.shape[1]
         if 3 * rank * sum(base.shape) * rows > (rows + 3 * rank) * base.numel():
-            return F.linear(x, self(base), bias)
-        scaled = F.linear(x * self.s, base)
+            return linear(x, self(base), bias)
+        scaled = linear(x * self.s, base)
         if self.u is None or self.v is None:
             return scaled * self.r if bias is None else torch.addcmul(bias, scaled, self.r)
-        return torch.addcmul(F.linear(x @ self.v, self.u, bias), scaled, self.r)
+        return torch.addcmul(linear(linear(x, self.v.T), self.u, bias), scaled, self.r)
 
 
 def attach(network: Network, perturbations: Mapping[str, Perturbation]) -> None:
@@ -72,17 +72,20 @@ def by_layer(own: Tensors) -> dict[str, Tensors]:
     """The reverse of `factors_of`: by weight name, its factors by their letters."""
     layers: dict[str, Tensors] = {}
     for key, tensor in own.items():
-        name, _, letter = key.rpartition(":")
-        if name and letter in FACTORS:
+        name, letter = split_role(key)
+        if letter in FACTORS:
             layers.setdefault(name, {})[letter] = tensor
     return layers
 
 
 def merge(base: Tensors, own: Tensors) -> Tensors:
     """The tensors of an ordinary network, from the base's and a task's own, factors included."""
-    tensors = base | {name: tensor for name, tensor in own.items() if ":" not in name}
+    tensors = base | plain(own)
     for name, factors in by_layer(own).items():
-        tensors[name] = effective_weight(base[name], **factors)
+        if "r" in factors:
+            tensors[name] = effective_weight(base[name], **factors)
+        else:
+            tensors[name] = torch.addmm(base[name].flatten(1), factors["u"], factors["v"].T).view_as(base[name])
     return tensors
 
 

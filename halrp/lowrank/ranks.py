@@ -23,7 +23,7 @@ def curvature(network: Network, examples: Examples, batch_size: int, limit: int 
     chosen = torch.randperm(len(examples), device=examples.labels.device)[:limit]
     for inputs, labels in map(examples.batch, chosen.split(batch_size)):
         loss = F.cross_entropy(network(inputs), labels)
-        gradients = torch.autograd.grad(loss, list(weights.values()), materialize_grads=True)
+        gradients = network.gradients(loss, list(weights.values()))
         for total, gradient in zip(totals.values(), gradients, strict=True):
             total.add_(gradient.square().sum(), alpha=len(labels) / len(chosen))
     network.train(was_training)

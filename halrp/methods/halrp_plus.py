@@ -3,17 +3,20 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from torch import nn
+from torch import Tensor, nn
 
 from halrp.data.examples import Task
 from halrp.errors import InputError
+from halrp.lowrank.adapter import lora_factors
+from halrp.lowrank.adapting import Adapting, adapt
 from halrp.lowrank.allocation import LayerCost, Ranking, allocate
+from halrp.lowrank.directions import Directions
 from halrp.lowrank.generic_base import generic_body, suits_generic_base
 from halrp.lowrank.perturbation import merge, ranks_of
 from halrp.lowrank.phases import Phases, check_warm_up
 from halrp.method import Method
-from halrp.network import Network, Tensors
-from halrp.settings import Recipe, Settings, bounded
+from halrp.network import Network, Tensors, split_head
+from halrp.settings import Recipe, Settings, bounded, phase_epochs
 from halrp.training.trainer import Trainer
 
 _USUAL_INCREMENT = 0.02
@@ -26,9 +29,14 @@ class HALRPPlusSettings(Settings):
     max_increment: float | None = bounded(None, gt=0)  # or that of all `planned_tasks` together
     planned_tasks: int | None = bounded(None, ge=1)
     ranking: Ranking = "hessian"
-    warmup_epochs: float = bounded(1.0, gt=0)
+    warmup_epochs: float = phase_epochs(1.0)
     importance_examples: int = bounded(256, ge=1)
     lr_scale: float = bounded(2.5, gt=0)  # of the learning rate while fine-tuning
+    # On a pretrained base, which has no warm-up:
+    directions: Directions = "gradient"
+    frozen_share: float = bounded(0.25, ge=0, le=1)  # of the blocks, from the input on, which are not adapted
+    jitter: float = bounded(0.15, ge=0, le=1)  # how far images are zoomed, turned and moved
+    reduced_share: float = bounded(0.75, ge=0, le=1)  # of the steps, which see images at three quarters of their side
 
     def check(self, recipe: Recipe) -> None:
         check_warm_up(self.warmup_epochs, recipe)
@@ -61,10 +69,30 @@ class HALRPPlus(Method):
                 self.shared = self.first_body(task)
                 return
             self.shared = self.pretrained_body() if trainer.pretrained else generic_body(trainer)
-        own = trainer.reuse(perturb, task, self.shared, settings, self._increment())
+        if trainer.pretrained:
+            own = trainer.reuse(adapt, task, self.shared, self._adapting())
+        else:
+            own = trainer.reuse(perturb, task, self.shared, settings, self._increment())
         if settings.max_increment:
             self._tally = len(self.tasks) + 1, task.name, self._parameters() + self._parameters_of(own)
         self.tasks[task.name] = own
+
+    def _adapting(self) -> Adapting:
+        settings = self.settings
+        return Adapting(
+            increment=self._increment(),
+            ranking=settings.ranking,
+            directions=settings.directions,
+            frozen_share=settings.frozen_share,
+            examples=settings.importance_examples,
+            lr_scale=settings.lr_scale,
+            jitter=settings.jitter,
+            reduced_share=settings.reduced_share,
+        )
+
+    def trained_the_base(self, name: str) -> bool:
+        """That task has only a head of its own."""
+        return super().trained_the_base(name) and not split_head(self.tasks[name])[0]
 
     def _parameters_of(self, part: Tensors) -> int:
         return sum(self.count(name, tensor) for name, tensor in part.items())
@@ -94,7 +122,11 @@ class HALRPPlus(Method):
         return min(filter(None, limits), default=None)
 
     def assemble(self, own: Tensors) -> nn.Module:
-        return self.trainer.network(merge(self.shared, own))
+        return self.trainer.network(merge(self.shared, own), shared=True)
+
+    def adapter(self, own: Tensors) -> dict[str, tuple[Tensor, Tensor]]:
+        """A task as a LoRA, for export."""
+        return lora_factors(own)
 
     def ranks(self, own: Tensors) -> dict[str, tuple[int, int]]:
         layers = self.trainer.headless().weights()
@@ -103,7 +135,7 @@ class HALRPPlus(Method):
             full = min(weight.flatten(1).shape)
             if name in own:
                 found[name] = full, full
-            elif f"{name}:r" in own:
+            elif f"{name}:r" in own or self.trainer.pretrained:
                 found.setdefault(name, (0, full))
         return {name: found[name] for name in layers if name in found}
 
