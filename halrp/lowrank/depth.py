@@ -86,7 +86,8 @@ class Shortcut:
     def empty(self, count: int) -> Tensor:
         """For the last block's output on `count` examples."""
         output = next(reversed(self.outputs.values()))
-        return output.new_empty(count, *output.shape[1:])
+        layout = self.network.traits.layout if output.dim() == 4 else torch.contiguous_format
+        return torch.empty(count, *output.shape[1:], dtype=output.dtype, device=output.device, memory_format=layout)
 
     def run_whole(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         """The last block's output, and the network's features."""

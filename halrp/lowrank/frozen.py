@@ -93,7 +93,7 @@ class FrozenBase:
     def features(self, rows: Tensor) -> Tensor:
         """Of these training examples, without augmentation."""
         if self._shortcut and self._hidden is not None:
-            return self._shortcut.features(self._hidden.index_select(0, rows)).float()
+            return self._shortcut.features(self._hidden[rows]).float()
         return self.network.features(self.task.train.batch(rows)[0]).float()
 
     @torch.no_grad()
