@@ -13,14 +13,17 @@ from statistics import median
 
 import click
 
+from pipeline.config.catalogue import BENCHMARKS
 from pipeline.errors import reported
 from pipeline.report.text import markdown, percent
-from pipeline.results.protocol import TASKS, comparable
-from pipeline.results.tables import GROUP, read_tables
+from pipeline.results.protocol import comparable
+from pipeline.results.schemas import GROUP
+from pipeline.results.tables import read_tables
 from pipeline.store.files import open_files
 
 DOCS = Path(__file__).parent.parent / "docs"
-TABLE, PAGE = DOCS / "ledger.csv", DOCS / "reproduction.md"
+TABLE = DOCS / "ledger.csv"
+PAGE = DOCS / "reproduction.md"
 _FIGURES = ("acc", "bwt", "mopd", "aopd", "increment", "updates", "update_ms")
 _KEY = ("benchmark", "model", "fraction", "method")
 _COLUMNS = (*_KEY, "n_orders", "n_seeds", *_FIGURES, "published_acc", "published_mopd", "published_aopd", "commit")
@@ -31,14 +34,14 @@ Row = dict[str, str]
 
 def summary_rows(folder: str, commit: str) -> Iterator[Row]:
     """The groups that follow the paper's protocol, variants of its methods included."""
-    tables = read_tables(open_files(folder), "summary", "resources")
+    tables = read_tables(open_files(folder), ["summary", "resources"])
     times: dict[tuple[str, ...], list[float]] = {}
     for step in tables["resources"].to_pylist():
         if step["updates"]:
             times.setdefault(tuple(step[name] for name in GROUP), []).append(step["train_seconds"] / step["updates"])
     for group in tables["summary"].to_pylist():
-        whole = json.loads(group["settings"])["n_tasks"] == TASKS.get(group["benchmark"])
-        if whole and (group["recipe"], group["seeding"]) == ("paper", "position"):
+        whole = json.loads(group["settings"])["n_tasks"] == BENCHMARKS[group["benchmark"]].tasks
+        if whole and group["n_seeds"] and (group["recipe"], group["seeding"]) == ("paper", "position"):
             group["update_ms"] = 1000 * median(times[tuple(group[name] for name in GROUP)])
             values = group | {f"published_{name}": value for name, value in comparable(group)[0].items()}
             values |= {name: round(group[name], 3) for name in _FIGURES if group[name] is not None}
@@ -60,7 +63,7 @@ def _column(rows: list[Row]) -> Iterator[str]:
 
     stl = next((float(row["update_ms"]) for row in rows if row["method"] == "stl" and row["update_ms"]), None)
     header = ["Method", "Orders × seeds", "ACC", "Published", "Difference", "BWT", "Increment"]
-    header += ["MOPD / AOPD", "Published", "Updates", "Time per update", "Commit"]
+    header += ["MOPD / AOPD", "Published", "Updates", "Time per update"]
     yield f"### {rows[0]['benchmark']}, {rows[0]['model']}, {percent(float(rows[0]['fraction']))}\n"
     yield f"| {' | '.join(header)} |\n|{'---|' * len(header)}"
     for row in sorted(rows, key=lambda row: -float(row["acc"])):
@@ -68,7 +71,7 @@ def _column(rows: list[Row]) -> Iterator[str]:
         cells = [markdown(row["method"]), f"{row['n_orders']} × {row['n_seeds']}", figure(row, "acc")]
         cells += [figure(row, "published_acc"), gap, figure(row, "bwt"), figure(row, "increment")]
         cells += [opd(row, ""), opd(row, "published_"), f"{float(row['updates']):,.0f}"]
-        cells += [f"{float(row['update_ms']) / stl:.2f}" if stl and row["update_ms"] else "", row["commit"]]
+        cells += [f"{float(row['update_ms']) / stl:.2f}" if stl and row["update_ms"] else ""]
         yield f"| {' | '.join(cells)} |"
     yield ""
 

@@ -18,7 +18,10 @@ from pipeline.commands import models, results, sweeps
         results.store,
         models.predict,
         models.export,
+        models.save,
         models.learn,
+        models.forget,
+        models.predictions,
     ]
 )
 @click.version_option(package_name="halrp")

@@ -1,24 +1,32 @@
-"""What the DVC stages hand to each other."""
+"""What the DVC stages hand to each other. `python -m pipeline.stage_files` runs before `dvc repro`."""
 
 import json
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from pipeline.digests.content import digest, digest_bytes
+from pipeline.plan import Plan
 from pipeline.store.trials import Store
 
 if TYPE_CHECKING:
     from pipeline.data.tasks import Prepared
-    from pipeline.plan import Plan
 
 FOLDER = Path(".work/stages")
-DATA, STREAMS, TRIALS = FOLDER / "data.json", FOLDER / "streams.safetensors", FOLDER / "trials.json"
-RESULTS = "results"
+DATA = FOLDER / "data.json"
+STREAMS = FOLDER / "streams.safetensors"
+TRIALS = FOLDER / "trials.json"
+# dvc.yaml cannot list paths that params.yaml may or may not name. It lists these links to them.
+CODE = FOLDER / "code"
+MODEL = FOLDER / "model"
+INPUTS = FOLDER / "inputs"
 
 
-def _link(folder: Path, targets: Mapping[Path, Path]) -> None:
+def link(folder: Path, targets: Mapping[Path, Path]) -> None:
+    if folder.is_symlink():
+        folder.unlink()
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     (folder / ".keep").write_text("DVC warns about an empty folder.\n")
@@ -27,45 +35,74 @@ def _link(folder: Path, targets: Mapping[Path, Path]) -> None:
         (folder / name).symlink_to(target.absolute())
 
 
-def link_code(user_files: Mapping[Path, Path]) -> None:
-    """dvc.yaml cannot list paths that params.yaml may or may not name. It lists links to them."""
-    _link(FOLDER / "code", user_files)
+def _link_inputs(inputs: list[Path]) -> None:
+    link(INPUTS, {Path(f"{index}-{path.name}"): path for index, path in enumerate(inputs) if path.is_file()})
+    folders = [path for path in inputs if path.is_dir()]
+    if folders:  # DVC follows a link to a folder only at the top
+        shutil.rmtree(INPUTS)
+        INPUTS.symlink_to(folders[0].absolute())
+
+
+def _model_digest() -> str:
+    """Of the files in which the model states its inputs."""
+    described = sorted(path for path in MODEL.rglob("*") if path.suffix in (".py", ".json") and path.is_file())
+    return digest([digest_bytes(path.read_bytes()) for path in described])
 
 
 def write_data(prepared: "Prepared") -> None:
-    inputs = [path for source in prepared.sources.values() for path in source.inputs]
-    link = FOLDER / "inputs"
-    if link.is_symlink():
-        link.unlink()
-    _link(link, {Path(f"{index}-{path.name}"): path for index, path in enumerate(inputs) if path.is_file()})
-    if folders := [path for path in inputs if path.is_dir()]:  # DVC follows a link to a folder only at the top
-        shutil.rmtree(link)
-        link.symlink_to(folders[0].absolute())
-    digests = {name: source.digest for name, source in prepared.sources.items()}
-    DATA.write_text(json.dumps({"sources": digests, "tasks": [asdict(task) for task in prepared.tasks]}))
+    _link_inputs([path for source in prepared.sources.values() for path in source.inputs])
+    content = {
+        "sources": {name: source.digest for name, source in prepared.sources.items()},
+        "tasks": [asdict(task) for task in prepared.tasks],
+        "model": _model_digest(),
+    }
+    DATA.write_text(json.dumps(content))
 
 
-def write_trials(plan: "Plan", store: Store) -> None:
-    TRIALS.write_text(json.dumps({"store": store.files.location, "plan": plan.to_json()}))
+def _results_digest(store: Store, keys: Iterable[str]) -> str:
+    """It changes when a trial is removed, trained again or loses its model."""
+    present = store.tensor_files()
+    return digest([result and [result.stamp, result.model_files() <= present] for result in store.results(keys)])
 
 
-def read_trials() -> "tuple[Plan, Store]":
-    from pipeline.plan import Plan
+def write_trials(plan: Plan, store: Store) -> None:
+    results = _results_digest(store, [trial.key for trial in plan.trials])
+    TRIALS.write_text(json.dumps({"store": store.files.location, "plan": plan.to_json(), "results": results}))
 
+
+def read_trials() -> tuple[Plan, Store]:
     content = json.loads(TRIALS.read_bytes())
     return Plan.from_json(content["plan"]), Store(content["store"])
 
 
-def forget_lost_trials() -> None:
-    """DVC cannot see into the store. If that has lost a trial, remove `train`'s output, so that it runs again."""
+def _read(path: Path) -> dict[str, Any] | None:
     try:
-        content = json.loads(TRIALS.read_bytes())
+        return dict(json.loads(path.read_bytes()))
     except (FileNotFoundError, ValueError):
-        return
-    keys = {trial["key"] for trial in content["plan"]["trials"]}
-    if Store(content["store"]).finished(keys) != keys:
-        TRIALS.unlink()
+        return None
+
+
+def _has_broken_links() -> bool:
+    links = [INPUTS, *CODE.rglob("*"), *MODEL.rglob("*")]
+    if not INPUTS.is_symlink():
+        links += INPUTS.glob("*")
+    return not (CODE.exists() and MODEL.exists() and all(path.exists() for path in links))
+
+
+def forget_outdated() -> None:
+    """Remove the output of a stage whose inputs have changed where DVC cannot see them, so that it runs again.
+
+    Those are the store, and the model's files, to which `prepare` itself makes the links.
+    """
+    data = _read(DATA)
+    if data and (_has_broken_links() or data.get("model") != _model_digest()):
+        DATA.unlink()
+    trials = _read(TRIALS)
+    if trials:
+        keys = [trial["key"] for trial in trials["plan"]["trials"]]
+        if trials.get("results") != _results_digest(Store(trials["store"]), keys):
+            TRIALS.unlink()
 
 
 if __name__ == "__main__":
-    forget_lost_trials()
+    forget_outdated()

@@ -1,10 +1,12 @@
 """Turn the store's records into the per-trial tables."""
 
-from pipeline import stage_files
+from pipeline import stage_files, workspace
 from pipeline.errors import reported
-from pipeline.results.tables import evaluate, write_tables
-from pipeline.store.files import open_files
+from pipeline.results.folder import ResultsFolder
+from pipeline.results.tables import as_parquet, evaluate
 
 if __name__ == "__main__":
     with reported():
-        write_tables(open_files(stage_files.RESULTS), evaluate(*stage_files.read_trials()))
+        folder = ResultsFolder(workspace.RESULTS)
+        folder.claim_for_sweep()
+        folder.write_sweep(as_parquet(evaluate(*stage_files.read_trials())))

@@ -2,13 +2,12 @@
 
 from pipeline import stage_files
 from pipeline.config.loading import load_config
-from pipeline.config.setups import user_modules
-from pipeline.data.benchmarks import prepare
-from pipeline.digests.code import user_files
+from pipeline.data.benchmarks import load_benchmark
 from pipeline.errors import reported
+from stages.links import link_user_files
 
 if __name__ == "__main__":
     with reported():
         config = load_config()
-        stage_files.link_code(user_files(*user_modules(config)))
-        stage_files.write_data(prepare(config))
+        link_user_files(config)
+        stage_files.write_data(load_benchmark(config.data, config.model))

@@ -4,11 +4,12 @@ from safetensors.numpy import save_file
 
 from pipeline import stage_files
 from pipeline.config.loading import load_config
-from pipeline.data.benchmarks import prepare
+from pipeline.data.benchmarks import load_benchmark
 from pipeline.errors import reported
 from pipeline.experiment import streams
 
 if __name__ == "__main__":
     with reported():
         config = load_config()
-        save_file(streams(config, prepare(config)), stage_files.STREAMS)
+        prepared = load_benchmark(config.data, config.model)
+        save_file(streams(config, prepared), stage_files.STREAMS)

@@ -1,12 +1,15 @@
 """Result folders from synthetic stores, the command line in this process, and a browser to look at pages."""
 
+import shlex
 import shutil
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 
 from benchmarks.synthetic_store import synthetic_store
+from halrp.errors import DivergenceError
 from pipeline.cli import main
 from pipeline.results.tables import evaluate, write_tables
 from pipeline.store.files import open_files
@@ -29,6 +32,34 @@ def halrp(*arguments, status=0, answer=None):
     result = CliRunner().invoke(main, list(map(str, arguments)), input=answer, catch_exceptions=False)
     assert result.exit_code == status, result.output
     return result.output
+
+
+def shell(line, status=0):
+    """A line that starts with `halrp`."""
+    return halrp(*shlex.split(line, comments=True)[1:], status=status)
+
+
+def train_here(experiment):
+    """`Experiment.train`, in this process and without MLflow."""
+    from pipeline.experiment import recorded_settings
+    from pipeline.worker.trial import Placement, TrialRun
+
+    backlog, unfinished = experiment.backlog(), {}
+    experiment.describe(backlog.trials)
+    experiment.store.add_sweep(experiment.plan, recorded_settings(experiment.config))
+    backlog.keep_reused()
+    for trial in backlog.trials:
+        try:
+            list(TrialRun(experiment.inputs(), trial, experiment.store, Placement()).run(experiment.keeps_model(trial)))
+        except DivergenceError as error:
+            unfinished[trial] = str(error)
+    return unfinished
+
+
+def contents(folder):
+    """The visible files under `folder`, by name."""
+    files = (path for path in Path(folder).rglob("*") if path.is_file() and not path.name.startswith("."))
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from click.testing import CliRunner
 
 from benchmarks import ledger
 from benchmarks.synthetic_store import synthetic_plan, synthetic_store
-from pipeline.results.summary import write_summary
+from pipeline.results.summary import aggregate
 from pipeline.results.tables import evaluate, write_tables
 from pipeline.store.files import open_files
 
@@ -24,10 +24,14 @@ def test_only_figures_of_the_same_protocol_stand_together(tmp_path, monkeypatch,
         monkeypatch.setattr(ledger, name, shutil.copy(getattr(ledger, name), tmp_path / name))
     plan = synthetic_plan(["halrp"], 5, seeds, [0.05], benchmark="cifar100-split", seeding=seeding)
     files, tables = open_files(str(tmp_path)), evaluate(plan, synthetic_store(tmp_path / "store", plan))
-    write_tables(files, tables)
-    write_summary(files, tables)
+    write_tables(files, tables | aggregate(tables))
+    before = ledger.PAGE.read_text(encoding="utf-8").splitlines()
     assert CliRunner().invoke(ledger.main, [str(tmp_path), "--commit", "c0ffee"]).exit_code == 0
-    line = "".join(line for line in ledger.PAGE.read_text(encoding="utf-8").splitlines() if "c0ffee" in line)
+    line = "".join(
+        line
+        for line in ledger.PAGE.read_text(encoding="utf-8").splitlines()
+        if line.startswith("| halrp |") and line not in before
+    )
     assert bool(line) == bool(cells) and all(cell in line for cell in cells)
     assert ("2.56 / 1.34" in line) == (len(cells) == 3)
     steps = tables["resources"].to_pandas()

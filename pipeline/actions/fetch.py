@@ -8,6 +8,8 @@ import zipfile
 from pathlib import Path
 
 from halrp.errors import InputError
+from pipeline.console import console
+from pipeline.results.folder import ResultsFolder
 from pipeline.store.files import open_files
 from pipeline.workspace import is_uri
 
@@ -27,7 +29,7 @@ print({_MARK!r} + base64.b64encode(buffer.getvalue()).decode())
 
 
 def _from_head(folder: str, address: str | None) -> dict[str, bytes]:
-    import pipeline.execution  # noqa: F401  (Ray's settings come first)
+    import pipeline.execution  # noqa: F401  (Ray's settings come first, and a URI needs no Ray)
 
     # isort: split
     from ray.exceptions import AuthenticationError
@@ -52,8 +54,9 @@ def _from_head(folder: str, address: str | None) -> dict[str, bytes]:
         return {name: archive.read(name) for name in archive.namelist()}
 
 
-def fetch(location: str, out: Path, address: str | None) -> list[str]:
-    """Returns the names of the files that were copied."""
+def fetch(location: str, out: Path, address: str | None, force: bool) -> None:
+    folder = ResultsFolder(out, force)
+    folder.claim_for_sweep()
     if is_uri(location):
         files = open_files(location)
         contents = {name: files.read(name) or b"" for name in files.names("") if name.endswith(SUFFIXES)}
@@ -61,6 +64,5 @@ def fetch(location: str, out: Path, address: str | None) -> list[str]:
         contents = _from_head(location, address)
     if not contents:
         raise InputError(f"{location} holds no results.")
-    for name, data in contents.items():
-        open_files(str(out)).write(Path(name).name, data)
-    return sorted(contents)
+    folder.write_sweep({Path(name).name: data for name, data in contents.items()})
+    console.print(f"Copied {', '.join(sorted(contents))} to {out}")

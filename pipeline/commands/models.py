@@ -1,106 +1,155 @@
 """Commands that use a trained model."""
 
-import json
+from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from halrp.errors import InputError
-from pipeline.commands.options import Command, chosen_store, reporting, set_option, store_option
+from pipeline.commands.options import PATH, Command, force_option, reporting, set_option, store_option
 
 if TYPE_CHECKING:
-    from halrp.learner import Learner
+    from pipeline.actions.models.choice import Choice
 
-_PATH = click.Path(path_type=Path)
-_task_option = click.option("--task", help="The task's number or name.  [default: the only one]")
-_MODEL_OPTIONS = (
-    click.option("--file", type=_PATH, help="A saved model, in place of a stored trial."),
+_FILE = click.Path(path_type=Path, dir_okay=False)
+_LABELS = ("sweep", "method", "order", "seed", "fraction")
+_TRIAL_OPTIONS = (
     store_option,
     click.option("--trial", metavar="KEY", help="The start of a trial's key, from `halrp status --trials`."),
-    click.option("--method", help="Choose the trial by its method,"),
+    click.option("--sweep", metavar="ID|NAME", help="Choose the trial by its sweep,"),
+    click.option("--method", help="its method,"),
     click.option("--order", help="its order,"),
     click.option("--seed", type=int, help="its seed"),
     click.option("--fraction", type=float, help="and its fraction."),
     click.option("--model", metavar="MODULE:CALLABLE", help="Your own model, if it was trained with one."),
     click.option("--method-class", metavar="MODULE:CLASS", help="Your own method, if it was trained with one."),
 )
+examples_option = click.option(
+    "--with-examples", is_flag=True, help="Also write the training images that the method keeps for replay."
+)
+file_option = click.option("--file", type=PATH, help="A saved model, in place of a stored trial.")
 
 
-def _model_options(command: Command) -> Command:
-    for option in reversed(_MODEL_OPTIONS):
-        command = option(command)
-    return command
+def choice_options(command: Command) -> Command:
+    """The options that choose a model. The command gets them as one argument, `choice`."""
 
+    @wraps(command)
+    def wrapper(**options: Any) -> None:
+        from pipeline.actions.models.choice import Choice
 
-def _open(options: dict[str, Any], device: str, settings: dict[str, Any] | None = None) -> "Learner":
-    from pipeline.actions.choice import Selection, open_learner
+        labels = {name: options.pop(name) for name in _LABELS}
+        named = {name: options.pop(name, None) for name in ("file", "store", "trial", "model", "method_class")}
+        command(choice=Choice(labels=labels, **named), **options)
 
-    file, model, method = (options.pop(key) for key in ("file", "model", "method_class"))
-    if file and (given := [key for key, value in options.items() if value is not None]):
-        raise InputError(f"--{given[0]} chooses a stored trial, and cannot go with --file.")
-    source = file or (chosen_store(options.pop("store")), Selection(**options))
-    return open_learner(source, model, method, device, settings or {})
-
-
-def _settings(assignments: tuple[str, ...]) -> dict[str, Any]:
-    from pipeline.config.yaml_input import parse_yaml
-
-    settings = {}
-    for key, equals, text in (assignment.partition("=") for assignment in assignments):
-        if not equals:
-            raise InputError(f"--set {key}: write it as KEY=VALUE, like epochs=5.")
-        settings[key.strip().lower().removeprefix("train.")] = parse_yaml(text, f"--set {key}")
-    return settings
+    decorated = reporting(wrapper)
+    for option in reversed(_TRIAL_OPTIONS):
+        decorated = option(decorated)
+    return decorated
 
 
 @click.command()
-@click.argument("images", nargs=-1, required=True, type=_PATH)
-@_task_option
-@_model_options
+@click.argument("images", nargs=-1, required=True, type=PATH)
+@click.option("--task", help="The task's number or name.  [default: the classes of all tasks]")
 @click.option("--top", type=click.IntRange(1), default=3, show_default=True, help="Classes to print for each image.")
 @click.option("--json", "as_json", is_flag=True, help="Print a line of JSON for each image, with every class.")
 @click.option("--device", default="cpu", show_default=True)
-@reporting
-def predict(images: tuple[Path, ...], task: str | None, top: int, as_json: bool, device: str, **options: Any) -> None:
+@file_option
+@choice_options
+def predict(choice: "Choice", images: tuple[Path, ...], task: str | None, top: int, as_json: bool, device: str) -> None:
     """Classify image files, or the images under folders: print class names and probabilities."""
-    from pipeline.actions import choice
-    from pipeline.actions import models as actions
+    from pipeline.actions.models import classifying
 
-    learner = _open(options, device)
-    for name, ranked in actions.predict(learner, choice.chosen_task(learner, task), images):
-        path, best = click.format_filename(name), [f"{key}\t{value:.6f}" for key, value in ranked.items()][:top]
-        click.echo(json.dumps({"image": path, "probabilities": ranked}) if as_json else "\t".join([path, *best]))
+    for line in classifying.predict(choice, task, images, top, as_json, device):
+        click.echo(line)
 
 
 @click.command()
-@_task_option
-@_model_options
-@click.option("--out", type=_PATH, required=True, help="The folder to write.")
-@reporting
-def export(task: str | None, out: Path, **options: Any) -> None:
-    """Write one task as an ordinary network that runs without halrp."""
-    from pipeline.actions import choice
-    from pipeline.actions import models as actions
+@click.option("--task", help="The task's number or name.  [default: the only one]")
+@click.option(
+    "--format",
+    "kind",
+    type=click.Choice(["torch", "onnx", "peft"], case_sensitive=False),
+    default="torch",
+    show_default=True,
+)
+@click.option("--out", type=PATH, default="exported", show_default=True, help="The folder to write.")
+@force_option
+@file_option
+@choice_options
+def export(choice: "Choice", task: str | None, kind: str, out: Path, force: bool) -> None:
+    """Write one task as an ordinary network, or as an adapter for peft, that runs without halrp."""
+    from pipeline.actions.models import exporting
 
-    learner = _open(options, "cpu")
-    actions.export(learner, choice.chosen_task(learner, task), out)
-    click.echo(f"Wrote {out}. To use it: python {out / 'predict.py'} IMAGE...")
+    exporting.export(choice, task, kind, out, force)
 
 
 @click.command()
-@click.argument("data", type=_PATH)
+@click.option("--out", type=_FILE, default="model.safetensors", show_default=True, help="The model to write.")
+@click.option("--embed-base", is_flag=True, help="Put a pretrained base into the file, and not only its name.")
+@examples_option
+@force_option
+@file_option
+@choice_options
+def save(choice: "Choice", out: Path, embed_base: bool, with_examples: bool, force: bool) -> None:
+    """Save a stored trial as one model file, for `halrp.Learner.load` and --file."""
+    from pipeline.actions.models import editing
+
+    editing.save(choice, out, embed_base, with_examples, force)
+
+
+@click.command()
+@click.argument("data", type=PATH)
 @click.option("--task", required=True, help="A name for the new task.")
-@_model_options
+@click.option("--replace", is_flag=True, help="Learn the task of that name anew, from DATA.")
 @set_option
-@click.option("--out", type=click.Path(path_type=Path, dir_okay=False), required=True, help="The model to write.")
+@click.option("--out", type=_FILE, required=True, help="The model to write: a new file, or that of --file.")
+@examples_option
 @click.option("--device", default="auto", show_default=True)
-@reporting
-def learn(data: Path, task: str, assignments: tuple[str, ...], out: Path, device: str, **options: Any) -> None:
-    """Add one task to a trained model, from DATA alone: class folders of images, Parquet or .npz."""
-    from pipeline.actions import models as actions
+@force_option
+@file_option
+@choice_options
+def learn(
+    choice: "Choice",
+    data: Path,
+    task: str,
+    replace: bool,
+    assignments: tuple[str, ...],
+    out: Path,
+    with_examples: bool,
+    device: str,
+    force: bool,
+) -> None:
+    """Add one task to a trained model, from DATA alone: class folders of images, or any layout of data.path."""
+    from pipeline.actions.models import editing
 
-    learner = _open(options, device, _settings(assignments))
-    accuracy, tested = actions.learn(learner, task, data, out)
-    click.echo(f"Learned {task}: {len(learner.classes(task))} classes, {accuracy:.1f}% on {tested} test images.")
-    click.echo(f"Wrote {out}, with the tasks {', '.join(learner.tasks)}.")
+    editing.learn(
+        choice, task, data, assignments, out, anew=replace, with_examples=with_examples, device=device, force=force
+    )
+
+
+@click.command()
+@click.option("--task", required=True, help="The task's number or name.")
+@click.option("--out", type=_FILE, help="The model to write.  [default: that of --file]")
+@force_option
+@file_option
+@choice_options
+def forget(choice: "Choice", task: str, out: Path | None, force: bool) -> None:
+    """Remove one task from a model."""
+    from pipeline.actions.models import editing
+
+    editing.forget(choice, task, out, force)
+
+
+@click.command()
+@click.option("--out", metavar="DIR|URI", default="predictions", show_default=True)
+@click.option("--device", default="cpu", show_default=True)
+@force_option
+@choice_options
+def predictions(choice: "Choice", out: str, device: str, force: bool) -> None:
+    """Write what stored trials predict for each test image, and their confusion matrices.
+
+    Without options, those of the sweep that ran last.
+    """
+    from pipeline.actions.models import predictions
+
+    predictions.write(choice, out, device, force)

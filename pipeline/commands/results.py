@@ -1,48 +1,61 @@
 """Commands that show results and look after the store."""
 
-import sys
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
-from halrp.errors import InputError
-from pipeline.commands.options import (
-    announced_config,
-    chosen_store,
-    local_config,
-    params_argument,
-    reporting,
-    store_option,
-)
+from pipeline.commands.options import force_option, params_argument, reporting, store_option, tracking_option
+from pipeline.workspace import RESULTS
 
-tracking_option = click.option("--tracking-uri", metavar="URI", help="MLflow's address.  [default: as for a run]")
+sources_argument = click.argument("sources", nargs=-1, metavar="[ID|FOLDER|URI]...")
 yes_option = click.option("--yes", is_flag=True, help="Do not ask.")
 
 
 @click.command()
-@click.argument("folders", nargs=-1, metavar="[FOLDER|URI]...")
-@click.option("--out", metavar="DIR|URI", help="Where it goes.  [default: the folder itself, or report for several]")
+@sources_argument
+@store_option
+@click.option(
+    "--out",
+    metavar="DIR|URI",
+    help="Where it goes.  [default: the folder itself, report/ID for an id, or report for several]",
+)
+@force_option
 @reporting
-def report(folders: tuple[str, ...], out: str | None) -> None:
-    """Rebuild the report from one or more result folders, with LaTeX, Markdown, CSV and PDF."""
-    from pipeline.actions.rebuild import rebuild
+def report(sources: tuple[str, ...], store: str | None, out: str | None, force: bool) -> None:
+    """Rebuild the report of one or more sweeps, with LaTeX, Markdown, CSV and PDF.
 
-    rebuild(folders or ["results"], out)
+    A sweep is named by its id, from `halrp status`, or by its results folder. One id also gives its Parquet tables.
+    """
+    from pipeline.actions import context, rebuild
+
+    rebuild.rebuild(sources or [RESULTS], partial(context.chosen_store, store), out, force)
 
 
 @click.command()
-@click.argument("folders", nargs=-1, metavar="[FOLDER|URI]...")
-@click.option("--metric", default="acc", metavar="NAME", help="acc, val_acc, bwt, mopd or aopd.  [default: acc]")
+@sources_argument
+@store_option
+@click.option(
+    "--metric",
+    default="acc",
+    metavar="NAME",
+    help="acc, val_acc, task_acc, average_acc, bwt, fwt, mopd or aopd.  [default: acc]",
+)
 @click.option("--baseline", metavar="NAME", help="Compare each method with this one.  [default: all pairs]")
 @click.option("--out", metavar="FILE", help="Also write the table, as .csv, .md or .tex.")
+@force_option
 @reporting
-def compare(folders: tuple[str, ...], metric: str, baseline: str | None, out: str | None) -> None:
-    """Paired differences between methods, with intervals and p-values that allow for the number of pairs."""
-    from pipeline.actions.differences import show
+def compare(
+    sources: tuple[str, ...], store: str | None, metric: str, baseline: str | None, out: str | None, force: bool
+) -> None:
+    """Paired differences between methods, with intervals and p-values that allow for the number of pairs.
 
-    show(folders or ["results"], metric, baseline, out)
+    Where sweeps give a method different settings, each is labelled by the difference.
+    """
+    from pipeline.actions import context, differences
+
+    differences.compare(sources or [RESULTS], partial(context.chosen_store, store), metric, baseline, out, force)
 
 
 @click.command()
@@ -53,12 +66,9 @@ def compare(folders: tuple[str, ...], metric: str, baseline: str | None, out: st
 @reporting
 def ui(params: Path | None, tracking_uri: str | None, port: int | None, browser: bool | None) -> None:
     """Open MLflow's interface on the runs."""
-    config = announced_config(params, ())
-    from pipeline.tracking import mirror as tracking
-    from pipeline.tracking.server import serve
+    from pipeline.actions import upkeep
 
-    uri = tracking.tracking_uri(tracking_uri or config.run.tracking_uri)
-    serve(uri, config.name, port, sys.stdout.isatty() if browser is None else browser)
+    upkeep.open_ui(params, tracking_uri, port, browser)
 
 
 @click.group(invoke_without_command=True)
@@ -70,6 +80,7 @@ def store(context: click.Context, store: str | None) -> None:
     context.obj = store
     if context.invoked_subcommand is None:
         from pipeline.actions import housekeeping
+        from pipeline.actions.context import chosen_store
 
         housekeeping.show(chosen_store(store))
 
@@ -80,7 +91,7 @@ def _agreed(yes: bool) -> bool:
 
 @store.command()
 @click.argument("keys", nargs=-1, metavar="[KEY]...")
-@click.option("--sweep", multiple=True, metavar="NAME")
+@click.option("--sweep", multiple=True, metavar="ID|NAME")
 @click.option("--method", multiple=True, metavar="NAME")
 @click.option("--order", multiple=True, metavar="NAME")
 @click.option("--seed", multiple=True, type=int)
@@ -102,14 +113,9 @@ def remove(
 
     A KEY is the start of a trial's key. An option that is given several times allows any of its values.
     """
-    if not keys and not any(filters.values()):
-        raise InputError("Name the trials: by key, or with --sweep, --method, --order, --seed or --fraction.")
-    from pipeline.actions import housekeeping
-    from pipeline.tracking import mirror as tracking
+    from pipeline.actions import upkeep
 
-    choose = partial(housekeeping.select, prefixes=keys, filters=filters)
-    uri = tracking.tracking_uri(tracking_uri or local_config().run.tracking_uri)
-    housekeeping.remove(chosen_store(store or outer_store), choose, partial(_agreed, yes), uri)
+    upkeep.remove_trials(store or outer_store, keys, filters, partial(_agreed, yes), tracking_uri)
 
 
 @store.command()
@@ -119,6 +125,6 @@ def remove(
 @reporting
 def clean(outer_store: str | None, store: str | None, yes: bool) -> None:
     """Remove the left-overs that nothing refers to, and no trial."""
-    from pipeline.actions import housekeeping
+    from pipeline.actions import upkeep
 
-    housekeeping.remove(chosen_store(store or outer_store), lambda _: set(), partial(_agreed, yes), None)
+    upkeep.clean_store(store or outer_store, partial(_agreed, yes))

@@ -5,14 +5,15 @@ from pathlib import Path
 import click
 
 from pipeline.commands.options import (
-    announced_config,
-    chosen_store,
-    local_config,
+    PATH,
+    force_option,
     params_argument,
     reporting,
     set_option,
     store_option,
+    tracking_option,
 )
+from pipeline.workspace import RESULTS
 
 
 @click.command()
@@ -20,18 +21,20 @@ from pipeline.commands.options import (
 @set_option
 @click.option("--out", metavar="DIR|URI", help="Where the results go.  [default: results]")
 @click.option("--dry-run", is_flag=True, help="List the trials left to train, and estimate their time and storage.")
+@click.option("--reuse", is_flag=True, help="Keep the results that a change of code outdated. The tables record it.")
+@force_option
 @reporting
-def run(params: Path | None, assignments: tuple[str, ...], out: str | None, dry_run: bool) -> None:
+def run(
+    params: Path | None, assignments: tuple[str, ...], out: str | None, dry_run: bool, reuse: bool, force: bool
+) -> None:
     """Run a sweep from data to result tables, training only what the store lacks."""
-    config = announced_config(params, assignments)
-    from pipeline import experiment, workspace
+    from pipeline.actions import context, running
 
+    config = context.announced_config(params, assignments)
     if dry_run:
-        from pipeline.actions import estimate
-
-        estimate.dry_run(experiment.Experiment.create(config))
+        running.dry_run(config, reuse)
     else:
-        experiment.run(config, out or workspace.default_results())
+        running.run(config, out, reuse, force)
 
 
 @click.command()
@@ -47,7 +50,8 @@ def run(params: Path | None, assignments: tuple[str, ...], out: str | None, dry_
     help="A setting to search: [a,b,c], uniform(low,high), log(low,high) or int(low,high).",
 )
 @click.option("--samples", type=click.IntRange(1, 1000), help="Candidates.  [default: all of a grid of lists, else 16]")
-@click.option("--out", type=click.Path(path_type=Path), default="tuned.yaml", show_default=True)
+@click.option("--out", type=PATH, default="tuned.yaml", show_default=True)
+@force_option
 @reporting
 def tune(
     params: Path | None,
@@ -56,45 +60,49 @@ def tune(
     spaces: tuple[str, ...],
     samples: int | None,
     out: Path,
+    force: bool,
 ) -> None:
     """Search a method's settings on validation data, and write the best as a params file."""
     from pipeline.actions import tuning
-    from pipeline.config.loading import find_file, read_values
 
-    config = announced_config(params, assignments)
-    tuning.tune(config, read_values(find_file(params), assignments), method, spaces, samples, out)
+    tuning.tune(params, assignments, method, spaces, samples, out, force)
 
 
 @click.command()
+@click.argument("sweep", required=False, metavar="[ID]")
 @store_option
 @click.option("--trials", is_flag=True, help="List every trial with its key.")
 @reporting
-def status(store: str | None, trials: bool) -> None:
-    """Show which trials are done, running, failed and left."""
+def status(sweep: str | None, store: str | None, trials: bool) -> None:
+    """List the sweeps: what sets them apart, and which trials are done, running, failed and left.
+
+    With an ID, show that sweep alone, with all its settings.
+    """
+    from pipeline.actions import context
     from pipeline.actions.status import print_status
 
-    print_status(chosen_store(store), trials)
+    print_status(context.chosen_store(store), trials, sweep)
 
 
 @click.command()
 @store_option
-@click.option("--tracking-uri", metavar="URI", help="MLflow's address.  [default: as for a run]")
+@tracking_option
 @reporting
 def sync(store: str | None, tracking_uri: str | None) -> None:
     """Bring MLflow up to date from the store."""
-    from pipeline.actions import status
-    from pipeline.tracking import mirror as tracking
+    from pipeline.actions import upkeep
 
-    status.sync(chosen_store(store), tracking.tracking_uri(tracking_uri or local_config().run.tracking_uri))
+    upkeep.sync_mlflow(store, tracking_uri)
 
 
 @click.command()
 @click.argument("location")
-@click.option("--out", type=click.Path(path_type=Path), default="results", show_default=True)
+@click.option("--out", type=PATH, default=RESULTS, show_default=True)
 @click.option("--address", metavar="URL", help="Ray's Jobs API, as for `ray job submit`.")
+@force_option
 @reporting
-def fetch(location: str, out: Path, address: str | None) -> None:
+def fetch(location: str, out: Path, address: str | None, force: bool) -> None:
     """Copy results here from a URI, or from a folder on a Ray cluster's head."""
     from pipeline.actions.fetch import fetch
 
-    click.echo(f"Copied {', '.join(fetch(location, out, address))} to {out}")
+    fetch(location, out, address, force)

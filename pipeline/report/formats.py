@@ -12,7 +12,8 @@ def as_latex(table: Table) -> str:
 
     def cell(cell: Cell) -> str:
         value = rf"\textbf{{{text.latex(cell.text)}}}" if cell.best else text.latex(cell.text)
-        return value + (rf" {{\scriptsize {text.latex(cell.spread)}}}" if cell.spread else "")
+        small = cell.spread or cell.note
+        return rf"{value} {{\scriptsize {text.latex(small)}}}" if small else value
 
     lines = [
         f"% {text.printable(table.caption)}",
@@ -30,7 +31,7 @@ def as_latex(table: Table) -> str:
 def as_markdown(table: Table) -> str:
     def cell(cell: Cell) -> str:
         value = f"**{text.markdown(cell.text)}**" if cell.best else text.markdown(cell.text)
-        return f"{value} {cell.spread}".strip()
+        return " ".join(filter(None, [value, cell.spread, text.markdown(cell.note)]))
 
     rule = ["---", *["---:"] * (len(table.header) - 1)]
     rows = [map(text.markdown, table.header), rule, *(map(cell, row) for row in table.rows)]
@@ -42,7 +43,7 @@ def as_csv(table: Table) -> str:
     rows = [{name: value for cell in row for name, value in cell.values.items()} for row in table.rows]
     sink = io.StringIO()
     writer = csv.DictWriter(sink, list(dict.fromkeys(name for row in rows for name in row)), lineterminator="\n")
-    writer.writeheader()
+    writer.writerow({name: text.spreadsheet(name) for name in writer.fieldnames})
     for row in rows:
         writer.writerow({name: text.spreadsheet(each) if isinstance(each, str) else each for name, each in row.items()})
     return sink.getvalue()

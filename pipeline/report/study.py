@@ -1,37 +1,46 @@
 """Reduce the result tables to what the report shows."""
 
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pipeline.results.grids import Grid, grids
 from pipeline.results.protocol import comparable
-from pipeline.results.tables import Tables
+from pipeline.results.schemas import COLUMNS, STUDY
+from pipeline.results.tables import Row, Tables
+from pipeline.results.variants import base_name, differing, setting_text, variant_name
 
-STUDY = ("benchmark", "model", "recipe", "seeding")
 OVER_TASKS = ("increment", "seconds", "learning_bytes", "peak_memory_bytes", "peak_gpu_bytes")
+MAX_ABLATION_LINES = 21  # as many as have a style of their own
 Columns = dict[str, np.ndarray]
+Key = tuple[str, float]  # method and fraction
 
 
 @dataclass(frozen=True)
-class Group:
-    """A method at one fraction. Arrays are means over seeds, and over orders where they have no such axis."""
+class Entry:
+    """A method at one fraction. Arrays are means over seeds, and over orders where they have no such axis.
 
-    summary: dict[str, Any]
-    published: dict[str, float]
-    withheld: str  # why published figures that exist do not apply
-    matrix: np.ndarray  # step by position
-    final: dict[str, np.ndarray]  # by order, then by task
-    first_tasks: list[dict[str, Any]]  # the rows of `opd` that name a best and a worst first task
-    forgetting: np.ndarray  # by task
-    ranks: Columns  # by layer; empty for a method without ranks
-    over_tasks: Columns  # by step
-    devices: list[str]
-    shared_gpu: bool
+    One with no finished trial has only its `summary`.
+    """
+
+    summary: Row
+    published: dict[str, float] = field(default_factory=dict)
+    withheld: str = ""  # why published figures that exist do not apply
+    matrix: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))  # step by position
+    final: dict[str, np.ndarray] = field(default_factory=dict)  # by order, then by task
+    opd: list[Row] = field(default_factory=list)  # by task
+    forgetting: np.ndarray = field(default_factory=lambda: np.empty(0))  # by task
+    ranks: Columns = field(default_factory=dict)  # by layer; empty for a method without ranks
+    over_tasks: Columns = field(default_factory=dict)  # by step
+    losses: dict[str, np.ndarray] = field(default_factory=dict)  # by phase, then by epoch
+    devices: list[str] = field(default_factory=list)
+    shared_gpu: bool = False
 
     @property
     def method(self) -> str:
@@ -41,48 +50,107 @@ class Group:
     def fraction(self) -> float:
         return float(self.summary["fraction"])
 
+    @property
+    def is_scored(self) -> bool:
+        return bool(self.summary["n_seeds"])
+
+
+def column(entries: Sequence[Entry], name: str) -> np.ndarray:
+    return np.array([entry.summary[name] for entry in entries], float)
+
+
+def published_column(entries: Sequence[Entry], name: str) -> np.ndarray:
+    return np.array([entry.published.get(name) for entry in entries], float)
+
+
+@dataclass(frozen=True)
+class Ablation:
+    setting: str
+    values: list[Any]  # in rising order
+    lines: dict[str, dict[int, Entry]]  # by what else is set, then by the index of the value
+
+
+def _sort_key(value: Any) -> tuple[bool, float, str]:
+    is_number = isinstance(value, int | float)
+    return not is_number, value if is_number else 0, setting_text(value)
+
+
+def _named_settings(entry: Entry) -> dict[str, Any]:
+    """Those in the brackets of a name like `halrp[alpha=0.8]`. What is no setting, such as code, stays as it is."""
+    settings = json.loads(entry.summary["settings"])
+    label = entry.method.removeprefix(base_name(entry.method))
+    return {key: settings.get(key, text) for key, text in re.findall(r"[\[,](\w+)=([^,\]]*)", label)}
+
+
+def ablations(entries: Sequence[Entry]) -> Iterator[Ablation]:
+    """One for each setting in which variants differ that are alike in all else."""
+    named = [(entry, _named_settings(entry)) for entry in entries]
+    for setting in differing([settings for _, settings in named]):
+        points: dict[str, list[tuple[Any, Entry]]] = {}
+        for entry, settings in named:
+            if setting in settings and setting in json.loads(entry.summary["settings"]):
+                line = variant_name(base_name(entry.method), settings, [key for key in settings if key != setting])
+                points.setdefault(line, []).append((settings[setting], entry))
+        kept = [(line, own) for line, own in points.items() if len(own) > 1][:MAX_ABLATION_LINES]
+        keys = {_sort_key(value): value for _, own in kept for value, _ in own}
+        places = {key: index for index, key in enumerate(sorted(keys))}
+        lines = {}
+        for line, own in kept:
+            by_place = {places[_sort_key(value)]: entry for value, entry in own}
+            lines[line] = {place: by_place[place] for place in sorted(by_place)}
+        if len(places) > 1:
+            yield Ablation(setting, [keys[key] for key in places], lines)
+
 
 @dataclass(frozen=True)
 class Study:
-    """The groups that can be compared: they share the benchmark, model, recipe and seeding."""
+    """The entries that can be compared: they share the benchmark, model, recipe, seeding and scenario."""
 
     labels: dict[str, str]
-    groups: list[Group]
-    tasks: list[dict[str, Any]]
+    entries: list[Entry]
+    grids: list[Grid]
+    tables: Tables  # its rows of them
+    tasks: list[Row]
     orders: dict[str, str]  # the task ids, by name
 
     @property
     def methods(self) -> list[str]:
-        return list(dict.fromkeys(group.method for group in self.groups))
+        return list(dict.fromkeys(entry.method for entry in self.entries))
 
     @property
     def fractions(self) -> list[float]:
         """The largest first."""
-        return sorted({group.fraction for group in self.groups}, reverse=True)
+        return sorted({entry.fraction for entry in self.entries}, reverse=True)
 
     @property
-    def trials(self) -> int:
-        return sum(group.summary["n_orders"] * group.summary["n_seeds"] for group in self.groups)
+    def sweeps(self) -> list[str]:
+        """Their ids."""
+        ids = pa.chunked_array([*self.tables["trials"]["sweep"].chunks, *self.tables["missing"]["sweep"].chunks], "str")
+        return list(ids.drop_null().unique().to_pylist())
 
-    def at(self, fraction: float) -> list[Group]:
+    @property
+    def reuses(self) -> int:
+        return len(self.tables["trials"]["reused"].drop_null())
+
+    def at(self, fraction: float) -> list[Entry]:
         """In the order of `methods`."""
-        found = {group.method: group for group in self.groups if group.fraction == fraction}
+        found = {entry.method: entry for entry in self.entries if entry.fraction == fraction}
         return [found[method] for method in self.methods if method in found]
 
-    def settings(self) -> dict[str, tuple[dict[str, Any], dict[str, Any]]]:
+    def settings(self) -> dict[str, tuple[Row, Row]]:
         """By method: all its settings, and those that were changed from the recipe."""
-        rows = {group.method: group.summary for group in self.groups}
+        rows = {entry.method: entry.summary for entry in self.entries}
         return {name: (json.loads(row["settings"]), json.loads(row["changed"])) for name, row in rows.items()}
 
 
-def _reduce(table: pa.Table, by: Sequence[str], *how: tuple[str, str]) -> dict[tuple[str, float], Columns]:
-    """By (method, fraction): the `by` columns, in order of first appearance, and a `column_function` per `how`."""
+def _reduce(table: pa.Table, by: Sequence[str], *how: tuple[str, str]) -> dict[Key, Columns]:
+    """The `by` columns, in order of first appearance, and a `column_function` per `how`."""
     keys = ["method", "fraction"]
-    table = table.select([*keys, *by, *dict.fromkeys(column for column, _ in how)])
+    table = table.select([*keys, *by, *dict.fromkeys(name for name, _ in how)])
     table = table.append_column("row", pa.array(np.arange(len(table))))
-    reduced = table.group_by([*keys, *by]).aggregate([*how, ("row", "min")]).sort_by("row_min")
+    reduced = table.group_by([*keys, *by], use_threads=False).aggregate([*how, ("row", "min")]).sort_by("row_min")
     columns = {name: reduced[name].to_numpy() for name in reduced.column_names}
-    rows: dict[tuple[str, float], list[int]] = {}
+    rows: dict[Key, list[int]] = {}
     for index, key in enumerate(zip(*(columns[name].tolist() for name in keys), strict=True)):
         rows.setdefault(key, []).append(index)
     return {key: {name: values[own] for name, values in columns.items()} for key, own in rows.items()}
@@ -94,41 +162,75 @@ def _placed(values: np.ndarray, size: int, *indices: np.ndarray) -> np.ndarray:
     return array
 
 
-def _study(labels: dict[str, str], tables: Tables) -> Study:
-    tasks = [task for task in tables["tasks"].to_pylist() if task["benchmark"] == labels["benchmark"]]
-    count, accuracy, mean = len(tasks), tables["accuracy"], ("accuracy", "mean")
+def _by_label(columns: Columns, label: str, index: str, value: str) -> dict[str, np.ndarray]:
+    """For each `label`, an array with each `value` at its `index`."""
+    arrays = {}
+    for name in dict.fromkeys(columns.get(label, ())):
+        own = columns[label] == name
+        arrays[name] = _placed(columns[value][own], columns[index][own].max() + 1, columns[index][own])
+    return arrays
+
+
+def _scored_rows(tables: Tables, found: list[Grid]) -> Tables:
+    """Less the trials that the summary leaves out, since others of their order or seed are missing."""
+    used = pa.array([f"{row['trial']} {row['method']}" for grid in found for row in grid.trials], pa.string())
+    if len(used) == len(tables["trials"]):
+        return tables
+    scored = dict(tables)
+    for name in COLUMNS:
+        labels = pc.binary_join_element_wise(tables[name]["trial"], tables[name]["method"], " ")
+        scored[name] = tables[name].filter(pc.is_in(labels, used))
+    return scored
+
+
+def _entries(tables: Tables, count: int) -> Iterator[Entry]:
+    accuracy = tables["accuracy"]
+    mean = ("accuracy", "mean")
     matrices = _reduce(accuracy, ["step", "position"], mean)
     finals = _reduce(accuracy.filter(pc.field("step") == count - 1), ["order", "task"], mean)
-    learned = _reduce(accuracy.filter(pc.field("step") == pc.field("position")), ["task"], mean)
+    just_learned = _reduce(accuracy.filter(pc.field("step") == pc.field("position")), ["task"], mean)
     ranks = _reduce(
-        tables["ranks"], ["layer"], *(("rank", how) for how in ("mean", "min", "max")), ("full_rank", "max")
+        tables["ranks"], ["layer"], ("rank", "mean"), ("rank", "min"), ("rank", "max"), ("full_rank", "max")
     )
     costs = _reduce(tables["resources"], ["step"], *((name, "mean") for name in OVER_TASKS))
+    losses = _reduce(tables["losses"].filter(pc.is_finite(pc.field("loss"))), ["phase", "epoch"], ("loss", "mean"))
     hardware = _reduce(tables["trials"], ["device_name"], ("shared_gpu", "any"))
-    first_tasks: dict[tuple[str, float], list[dict[str, Any]]] = {}
-    for row in tables["opd"].filter(pc.field("best_first_task").is_valid()).to_pylist():
-        first_tasks.setdefault((row["method"], row["fraction"]), []).append(row)
-    groups = []
+    opd: dict[Key, list[Row]] = {}
+    for row in tables["opd"].to_pylist():
+        opd.setdefault((row["method"], row["fraction"]), []).append(row)
     for row in tables["summary"].to_pylist():
         key = row["method"], row["fraction"]
-        cells, last, first, cost = matrices[key], finals[key], learned[key], costs[key]
-        own = {order: last["order"] == order for order in row["orders"]}
-        final = {order: _placed(last["accuracy_mean"][its], count, last["task"][its]) for order, its in own.items()}
-        group = Group(
-            row,
-            *comparable(row),
-            matrix=_placed(cells["accuracy_mean"], count, cells["step"], cells["position"]),
+        if key not in matrices:
+            yield Entry(row)
+            continue
+        final = dict(sorted(_by_label(finals[key], "order", "task", "accuracy_mean").items()))
+        learned = _placed(just_learned[key]["accuracy_mean"], count, just_learned[key]["task"])
+        published, withheld = comparable(row)
+        yield Entry(
+            summary=row,
+            published=published,
+            withheld=withheld,
+            matrix=_placed(matrices[key]["accuracy_mean"], count, matrices[key]["step"], matrices[key]["position"]),
             final=final,
-            first_tasks=first_tasks.get(key, []),
-            forgetting=_placed(first["accuracy_mean"], count, first["task"]) - np.mean(list(final.values()), axis=0),
+            opd=opd[key],
+            forgetting=learned - np.mean(list(final.values()), axis=0),
             ranks=ranks.get(key, {}),
-            over_tasks={name: _placed(cost[f"{name}_mean"], count, cost["step"]) for name in OVER_TASKS},
+            over_tasks={name: _placed(costs[key][f"{name}_mean"], count, costs[key]["step"]) for name in OVER_TASKS},
+            losses=_by_label(losses.get(key, {}), "phase", "epoch", "loss_mean"),
             devices=hardware[key]["device_name"].tolist(),
             shared_gpu=bool(hardware[key]["shared_gpu_any"].any()),
         )
-        groups.append(group)
-    orders = dict(zip(*(tables["trials"][name].to_pylist() for name in ("order", "sequence")), strict=True))
-    return Study(labels, groups, tasks, orders)
+
+
+def _study(labels: dict[str, str], tables: Tables) -> Study:
+    tasks = [task for task in tables["tasks"].to_pylist() if task["benchmark"] == labels["benchmark"]]
+    found = grids(tables)
+    orders = {
+        row["order"]: row["sequence"]
+        for name in ("trials", "missing")
+        for row in tables[name].select(["order", "sequence"]).to_pylist()
+    }
+    return Study(labels, list(_entries(_scored_rows(tables, found), len(tasks))), found, tables, tasks, orders)
 
 
 def studies(tables: Tables) -> list[Study]:
@@ -136,8 +238,10 @@ def studies(tables: Tables) -> list[Study]:
     keys = dict.fromkeys(zip(*(tables["summary"][name].to_pylist() for name in STUDY), strict=True))
     found = []
     for key in keys:
-        labels, own = dict(zip(STUDY, key, strict=True)), dict(tables)
-        for column, value in labels.items() if len(keys) > 1 else ():
-            own |= {name: own[name].filter(pc.field(column) == value) for name in own if name != "tasks"}
+        labels = dict(zip(STUDY, key, strict=True))
+        own = dict(tables)
+        if len(keys) > 1:
+            for label, value in labels.items():
+                own |= {name: own[name].filter(pc.field(label) == value) for name in own if name != "tasks"}
         found.append(_study(labels, own))
     return found

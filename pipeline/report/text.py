@@ -4,9 +4,20 @@ import re
 
 _LATEX = {
     **{character: "\\" + character for character in "&%$#_{}"},
-    **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"},
-    **{"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}", "`": r"\textasciigrave{}"},
-    **{"±": r"$\pm$", "×": r"$\times$", "−": "$-$", "–": "--"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "|": r"\textbar{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "[": "{[}",
+    "]": "{]}",
+    "*": "{*}",
+    "`": r"\textasciigrave{}",
+    "±": r"$\pm$",
+    "×": r"$\times$",
+    "−": "$-$",
+    "–": "--",
 }
 
 
@@ -15,7 +26,7 @@ def printable(text: str) -> str:
     return "".join(character if character.isprintable() else " " for character in text)
 
 
-def shortened(text: str, length: int = 24) -> str:
+def shortened(text: str, length: int = 28) -> str:
     """Cut in the middle, since the names of variants tend to differ at the end."""
     text = printable(text)
     return text if len(text) <= length else f"{text[: length // 2 - 1]}…{text[-length // 2 :]}"
@@ -41,6 +52,22 @@ def file_name(text: str) -> str:
 
 def number(value: float, digits: int = 2) -> str:
     return f"{value:z,.{digits}f}".replace("-", "−")
+
+
+def bound(value: float) -> str:
+    """An end of an interval, with the digits that it takes to tell it from 0."""
+    digits = 2
+    while digits < 8 and value != 0 and round(value, digits) == 0:
+        digits += 1
+    return number(value, digits)
+
+
+def p_value(value: float, threshold: float) -> str:
+    """With the digits that it takes to tell it from `threshold`."""
+    digits = 2
+    while digits < 8 and value < threshold <= float(f"{value:.{digits}g}"):
+        digits += 1
+    return f"{value:.{digits}g}"
 
 
 def percent(fraction: float) -> str:

@@ -21,6 +21,11 @@ def mean_interval(values: np.ndarray) -> Interval:
     return _around(values.mean(), metrics.standard_error(values), values.shape[1])
 
 
+def seed_deviation(values: np.ndarray) -> float:
+    """The standard deviation of the seeds' means of `values[order, seed]`."""
+    return metrics.standard_error(values) * math.sqrt(values.shape[1])
+
+
 def opd_without_each_seed(final: np.ndarray) -> np.ndarray:
     """The jackknife's replicates, by seed and task, from `final[order, seed, task]`."""
     return np.ptp((final.sum(axis=1, keepdims=True) - final) / (final.shape[1] - 1), axis=0)
@@ -35,7 +40,8 @@ def opd_intervals(final: np.ndarray) -> tuple[Interval, Interval]:
     orders, seeds, _ = final.shape
     if orders < 2 or seeds < 2:
         return (math.nan, math.nan), (math.nan, math.nan)
-    opd, without_one = metrics.opd(final), opd_without_each_seed(final)
+    opd = metrics.opd(final)
+    without_one = opd_without_each_seed(final)
     by_task = (seeds - 1) * without_one.var(axis=0)
 
     def interval(estimate: float, replicates: np.ndarray, if_tied: float) -> Interval:
@@ -45,4 +51,5 @@ def opd_intervals(final: np.ndarray) -> tuple[Interval, Interval]:
         return max(low, 0.0), high
 
     mopd = interval(opd.max(), without_one.max(axis=1), by_task.mean())
-    return mopd, interval(opd.mean(), without_one.mean(axis=1), by_task.mean() / len(opd))
+    aopd = interval(opd.mean(), without_one.mean(axis=1), by_task.mean() / len(opd))
+    return mopd, aopd

@@ -64,7 +64,8 @@ def order_p_value(final: np.ndarray) -> float:
         return math.nan
     by_seed = final - final.mean(axis=0)
     scaled = by_seed / np.maximum(np.linalg.norm(by_seed, axis=(0, 1)), 1e-6)
-    observed, at_least = np.square(scaled.sum(axis=1)).sum(), 1
+    observed = np.square(scaled.sum(axis=1)).sum()
+    at_least = 1
     for shuffles in np.array_split(_shuffles(orders, seeds), 1 + PERMUTATIONS * orders * tasks // _CHUNK, axis=1):
         totals = np.zeros((*shuffles.shape[1:], tasks))
         for seed, shuffle in enumerate(shuffles):

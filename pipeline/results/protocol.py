@@ -7,16 +7,13 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
+from pipeline.config.catalogue import BENCHMARKS
 from pipeline.config.orders import parse_orders
 from pipeline.config.schema import Config
 from pipeline.plan import Plan
 
 ORDERS = ["A", "B", "C", "D", "E"]
 SEEDS = 5
-TASKS = {
-    **{"cifar100-split": 10, "cifar100-superclass": 20, "pmnist": 10, "five-datasets": 5},
-    **{"tinyimagenet-20": 20, "tinyimagenet-40": 40, "omniglot-rotation": 100},
-}
 
 
 @cache
@@ -30,18 +27,30 @@ def _published_for(benchmark: str, model: str) -> list[dict[str, str]]:
     return [row for row in published() if (row["benchmark"], row["model"]) == (benchmark, model)]
 
 
+def has_dealt_classes(plan: Plan) -> bool:
+    """Whether `data.class_seed` has dealt the classes of a published benchmark, which are in order without it."""
+    if not _published_for(plan.benchmark, plan.model.name) or not BENCHMARKS[plan.benchmark].dealt:
+        return False
+    labels = [label for task in plan.tasks for label in task.labels]
+    classes = [name for task in plan.tasks for name in task.classes]
+    return labels != sorted(labels) and classes != sorted(classes)
+
+
 def comparable(group: Mapping[str, Any]) -> tuple[dict[str, float], str]:
     """For a row of the summary: the published figures that share its protocol, and why any others are held back."""
     settings = json.loads(group["settings"])
     wanted = settings["implementation"], group["fraction"]
     rows = _published_for(group["benchmark"], group["model"])
     row = next((row for row in rows if (row["method"], float(row["fraction"])) == wanted), None)
-    if row is None:
+    if row is None or not group["n_seeds"]:
         return {}, ""
+    tasks = BENCHMARKS[group["benchmark"]].tasks
     for_acc = {
         "the paper recipe, unchanged": group["recipe"] == "paper" and not json.loads(group["changed"]),
-        f"all {TASKS[group['benchmark']]} tasks": settings["n_tasks"] == TASKS[group["benchmark"]],
+        f"all {tasks} tasks": settings["n_tasks"] == tasks,
         "no pretrained base": not settings["pretrained"],
+        "the paper's classes in each task": not settings.get("dealt_classes"),
+        "the task to be given at test time": group["scenario"] == "task",
     }
     for_opd = {
         "orders A to E": sorted(group["orders"]) == ORDERS,
@@ -50,7 +59,8 @@ def comparable(group: Mapping[str, Any]) -> tuple[dict[str, float], str]:
     }
     figures: dict[str, float] = {}
     for what, needs, names in (("figures need", for_acc, ("acc", "acc_pm")), ("OPD needs", for_opd, ("mopd", "aopd"))):
-        if unmet := [need for need, met in needs.items() if not met]:
+        unmet = [need for need, met in needs.items() if not met]
+        if unmet:
             return figures, f"The published {what} {' and '.join(unmet)}"
         figures |= {name: float(row[name]) for name in names if row[name]}
     return figures, ""
@@ -65,6 +75,8 @@ def departures(config: Config, plan: Plan) -> list[str]:
         f"{plan.benchmark} on {plan.model.name} was not published": not rows,
         f"fraction {', '.join(fractions)} was not published": rows and fractions,
         f"only the first {config.data.tasks} tasks": config.data.tasks,
+        f"classes dealt by seed {config.data.class_seed}": config.data.class_seed is not None,
+        "the task is not given at test time": getattr(plan, "scenario", "task") != "task",
         "a pretrained base": plan.model.pretrained,
         f"recipe {plan.recipe}": plan.recipe != "paper",
         f"orders {', '.join(plan.orders):.40}, not A to E": sorted(plan.orders) != ORDERS,

@@ -1,43 +1,61 @@
 """Combine trials into groups: order disparity, the summary table and `metrics.json`."""
 
-import itertools
 import json
 import math
 from collections.abc import Iterator
 from statistics import fmean
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from halrp import metrics
 from pipeline.console import console, print_table
-from pipeline.results.grids import Grid, Row, grids
-from pipeline.results.intervals import mean_interval, opd_intervals
+from pipeline.results.grids import Grid, by_group, grids
+from pipeline.results.intervals import mean_interval, opd_intervals, seed_deviation
 from pipeline.results.noise import noise_floor, order_p_value
-from pipeline.results.tables import GROUP, Tables, write_tables
+from pipeline.results.schemas import COSTS, GROUP, INT, REAL, SIZES, TEXT
+from pipeline.results.tables import Row, Tables, write_tables
 from pipeline.store.files import Files
 
-_MEANS = (
-    *("acc", "val_acc", "bwt", "increment", "parameters", "stored_bytes", "learning_parameters", "learning_bytes"),
-    *("seconds", "train_seconds", "updates"),
+_MEANS = ("val_acc", "increment", *SIZES, *COSTS)
+_MEANS_WITH_SPREAD = ("acc", "bwt", "average_acc", "fwt", "task_acc")
+HEADLINE = ("acc", "acc_sem", "val_acc", "bwt", "mopd", "aopd", "increment", "average_acc", "fwt")
+_FIGURES = (
+    *HEADLINE[:7],
+    *(f"{name}_{end}" for name in ("acc", "bwt", "mopd", "aopd") for end in ("low", "high")),
+    *_MEANS,
+    "noise_mopd",
+    "noise_aopd",
+    "order_p",
 )
-WITH_INTERVALS = ("acc", "bwt", "mopd", "aopd")
-_BOUNDS = tuple(f"{name}_{end}" for name in WITH_INTERVALS for end in ("low", "high"))
-_HEADLINE = ("acc", "acc_sem", "val_acc", "bwt", "mopd", "aopd", "increment")
-_NOISE = ("noise_mopd", "noise_aopd", "order_p")
 _SUMMARY = pa.schema(
-    GROUP
-    | dict.fromkeys((*_HEADLINE, *_BOUNDS, *_MEANS, *_NOISE), pa.float64())
-    | dict.fromkeys(("mopd_by_seed", "aopd_by_seed"), pa.list_(pa.float64()))
-    | {"n_orders": pa.int64(), "n_seeds": pa.int64(), "all_orders": pa.bool_()}
-    | {"orders": pa.list_(pa.string()), "seeds": pa.list_(pa.int64()), "settings": pa.string(), "changed": pa.string()}
+    {
+        **GROUP,
+        **dict.fromkeys(_FIGURES, REAL),
+        "mopd_by_seed": pa.list_(REAL),
+        "aopd_by_seed": pa.list_(REAL),
+        "n_orders": INT,
+        "n_seeds": INT,
+        "all_orders": pa.bool_(),
+        "orders": pa.list_(TEXT),
+        "seeds": pa.list_(INT),
+        "settings": TEXT,
+        "changed": TEXT,
+        **{name + end: REAL for name in _MEANS_WITH_SPREAD for end in ("", "_low", "_high", "_sd")},
+        "n_missing": INT,
+        "n_reused": INT,
+    }
 )
 _OPD = pa.schema(
-    GROUP
-    | {"task": pa.int64(), "opd": pa.float64()}
-    | dict.fromkeys(("best_order", "worst_order"), pa.string())
-    | dict.fromkeys(("best_first_task", "worst_first_task"), pa.int64())
+    {
+        **GROUP,
+        "task": INT,
+        "opd": REAL,
+        "best_order": TEXT,
+        "worst_order": TEXT,
+        "best_first_task": INT,
+        "worst_first_task": INT,
+    }
 )
 
 
@@ -49,78 +67,126 @@ def has_exact_opd(summary: Row) -> bool:
     return summary["all_orders"] and summary["mopd"] is not None
 
 
-def _summary_row(grid: Grid) -> Row:
-    opd, columns = metrics.opd(grid.final), {name: grid.column(name) for name in _MEANS}
-    intervals = mean_interval(columns["acc"]), mean_interval(columns["bwt"]), *opd_intervals(grid.final)
-    figures = {name: values.mean() for name, values in columns.items()}
-    figures |= {"acc_sem": metrics.standard_error(columns["acc"]), "mopd": opd.max(), "aopd": opd.mean()}
-    figures |= dict(zip(_BOUNDS, itertools.chain(*intervals), strict=True))
+def _figures(grid: Grid) -> dict[str, float]:
+    figures = {name: grid.column(name).mean() for name in _MEANS}
+    for name in _MEANS_WITH_SPREAD:
+        values = grid.column(name)
+        figures[name] = values.mean()
+        figures[f"{name}_sd"] = seed_deviation(values)
+        figures[f"{name}_low"], figures[f"{name}_high"] = mean_interval(values)
+    figures["acc_sem"] = metrics.standard_error(grid.column("acc"))
+    opd = metrics.opd(grid.final)
+    figures["mopd"] = opd.max()
+    figures["aopd"] = opd.mean()
+    for name, interval in zip(("mopd", "aopd"), opd_intervals(grid.final), strict=True):
+        figures[f"{name}_low"], figures[f"{name}_high"] = interval
     if grid.labels["seeding"] == "position":
-        figures |= dict(zip(_NOISE, (*noise_floor(grid.final), order_p_value(grid.final)), strict=True))
-    row = grid.labels | nan_as_null(**figures)
+        figures["noise_mopd"], figures["noise_aopd"] = noise_floor(grid.final)
+        figures["order_p"] = order_p_value(grid.final)
+    return figures
+
+
+def _summary_row(grid: Grid, missing: list[Row]) -> Row:
+    row = grid.labels | nan_as_null(**_figures(grid))
     if len(grid.orders) > 1:
         by_seed = np.ptp(grid.final, axis=0)
-        row |= {"mopd_by_seed": by_seed.max(axis=1).tolist(), "aopd_by_seed": by_seed.mean(axis=1).tolist()}
-    row |= {"n_orders": len(grid.orders), "n_seeds": len(grid.seeds), "all_orders": grid.covers_all_orders}
-    row |= {"orders": grid.orders, "seeds": grid.seeds}
-    return row | {name: grid.trials[0][name] for name in ("settings", "changed")}
+        row["mopd_by_seed"] = by_seed.max(axis=1).tolist()
+        row["aopd_by_seed"] = by_seed.mean(axis=1).tolist()
+    return row | {
+        "n_orders": len(grid.orders),
+        "n_seeds": len(grid.seeds),
+        "all_orders": grid.covers_all_orders,
+        "orders": grid.orders,
+        "seeds": grid.seeds,
+        "settings": grid.trials[0]["settings"],
+        "changed": grid.trials[0]["changed"],
+        "n_missing": len(missing),
+        "n_reused": sum(trial["reused"] is not None for trial in grid.trials),
+    }
+
+
+def _empty_row(missing: list[Row]) -> Row:
+    """Of a group with no finished trial."""
+    row = {name: missing[0][name] for name in (*GROUP, "settings", "changed")}
+    counts = {"n_orders": 0, "n_seeds": 0, "n_missing": len(missing), "n_reused": 0}
+    return row | counts | {"all_orders": False, "orders": [], "seeds": []}
 
 
 def _opd_rows(grid: Grid) -> Iterator[Row]:
-    by_order, first_tasks = grid.final.mean(axis=1), grid.first_tasks()
+    by_order = grid.final.mean(axis=1)
+    first_tasks = grid.first_tasks()
     for task, opd in enumerate(metrics.opd(grid.final)):
         row = grid.labels | {"task": task} | nan_as_null(opd=opd)
         if opd > 1e-9:
             for end, index in (("best", by_order[:, task].argmax()), ("worst", by_order[:, task].argmin())):
-                row |= {f"{end}_order": grid.orders[index], f"{end}_first_task": first_tasks and first_tasks[index]}
+                row[f"{end}_order"] = grid.orders[index]
+                row[f"{end}_first_task"] = first_tasks[index] if first_tasks else None
         yield row
 
 
 def aggregate(tables: Tables) -> Tables:
-    """`opd` and `summary`, from `accuracy` and `trials`."""
-    found = list(grids(tables))
+    """`opd` and `summary`, from the per-trial tables."""
+    found = grids(tables)
+    missing = by_group(tables["missing"].to_pylist())
+    rows = [_summary_row(grid, missing.pop(tuple(grid.labels.values()), [])) for grid in found]
+    rows += map(_empty_row, missing.values())
     return {
         "opd": pa.Table.from_pylist([row for grid in found for row in _opd_rows(grid)], _OPD),
-        "summary": pa.Table.from_pylist([_summary_row(grid) for grid in found], _SUMMARY),
+        "summary": pa.Table.from_pylist(rows, _SUMMARY),
     }
 
 
-def write_summary(files: Files, tables: Tables) -> Tables:
-    """Write and return what `aggregate` gives, and write `metrics.json`."""
-    combined = aggregate(tables)
-    write_tables(files, combined)
-    headline: dict[str, dict[str, Any]] = {}
-    for row in combined["summary"].to_pylist():
-        figures = {name: round(row[name], 4) for name in _HEADLINE if row[name] is not None}
+def metrics_json(summary: pa.Table) -> bytes:
+    headline: dict[str, dict[str, Row]] = {}
+    for row in summary.to_pylist():
+        figures = {name: round(row[name], 4) for name in HEADLINE if row[name] is not None}
+        if row["scenario"] == "class" and row["task_acc"] is not None:
+            figures["task_acc"] = round(row["task_acc"], 4)
+        if row["n_missing"]:
+            figures["n_missing"] = row["n_missing"]
         headline.setdefault(row["method"], {})[f"{100 * row['fraction']:g}%"] = figures
-    files.write("metrics.json", json.dumps(headline, indent=2).encode() + b"\n", durable=True)
-    return combined
+    return json.dumps(headline, indent=2).encode() + b"\n"
+
+
+def write_summary(files: Files, tables: Tables) -> None:
+    write_tables(files, aggregate(tables))
+
+
+def _text(value: float | None, digits: int = 2) -> str:
+    return "-" if value is None else f"{value:z.{digits}f}"
+
+
+def _printed_cells(row: Row) -> dict[str, str]:
+    """By heading."""
+    error = "" if row["acc_sem"] is None else f" ± {_text(row['acc_sem'])}"
+    cells = {"method": row["method"], "fraction": f"{row['fraction']:g}", "ACC": _text(row["acc"]) + error}
+    cells |= {name.upper(): _text(row[name]) for name in ("bwt", "mopd", "aopd")}
+    cells["increment"] = _text(row["increment"], digits=3)
+    if row["scenario"] == "class":
+        cells["ACC with the task"] = _text(row["task_acc"])
+    if row["order_p"] is not None:
+        cells["OPD per seed"] = f"{fmean(row['mopd_by_seed']):.2f} / {fmean(row['aopd_by_seed']):.2f}"
+        cells["OPD of noise"] = f"{row['noise_mopd']:.2f} / {row['noise_aopd']:.2f}"
+        cells["p of order"] = f"{row['order_p']:.4f}"
+    if row["n_missing"]:
+        cells["missing trials"] = str(row["n_missing"])
+    return cells
 
 
 def print_summary(summary: pa.Table) -> None:
-    def text(value: float | None, prefix: str = "", digits: int = 2) -> str:
-        return "" if value is None else f"{prefix}{value:z.{digits}f}"
-
-    def pair(mopd: float, aopd: float) -> str:
-        return f"{mopd:.2f} / {aopd:.2f}"
-
     groups = summary.to_pylist()
-    rows = [
-        [
-            row["method"],
-            f"{row['fraction']:g}",
-            text(row["acc"]) + text(row["acc_sem"], " ± "),
-            *(text(row[name]) or "-" for name in ("bwt", "mopd", "aopd")),
-            text(row["increment"], digits=3),
-        ]
-        for row in groups
-    ]
-    header = ["method", "fraction", "ACC", "BWT", "MOPD", "AOPD", "increment"]
-    if tested := [(row, cells) for row, cells in zip(groups, rows, strict=True) if row["order_p"] is not None]:
-        header += ["OPD per seed", "OPD of noise", "p of order"]
-        for row, cells in tested:
-            cells.append(pair(fmean(row["mopd_by_seed"]), fmean(row["aopd_by_seed"])))
-            cells += [pair(row["noise_mopd"], row["noise_aopd"]), f"{row['order_p']:.4f}"]
-    print_table(header, rows)
-    if exact := dict.fromkeys(row["method"] for row in groups if has_exact_opd(row)):
+    rows = [_printed_cells(group) for group in groups]
+    header = list(dict.fromkeys(heading for row in rows for heading in row))
+    print_table(header, ([row.get(heading, "") for heading in header] for row in rows))
+    if any(group["acc_sem"] is not None for group in groups):
+        console.print("± is the standard error over seeds.")
+    if any(group["scenario"] == "class" for group in groups):
+        console.print("ACC, BWT and OPD are among all classes seen so far: the task is not given.")
+    exact = dict.fromkeys(group["method"] for group in groups if has_exact_opd(group))
+    if exact:
         console.print(f"OPD is over all orders for {', '.join(exact):.300}. opd.parquet names the best and the worst.")
+    if any(group["n_missing"] and group["n_seeds"] for group in groups):
+        console.print("A group with missing trials is scored on the orders and seeds that are complete.")
+    reused = sum(group["n_reused"] for group in groups)
+    if reused:
+        console.print(f"{reused} trials were kept from other code by --reuse: see `reused` in trials.parquet.")

@@ -1,8 +1,10 @@
-"""The per-trial Parquet tables."""
+"""The per-trial tables: made from the store, and kept as Parquet."""
 
+import itertools
 import json
-from collections.abc import Iterator, Mapping
-from dataclasses import asdict
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from statistics import fmean
 from typing import Any
 
 import pyarrow as pa
@@ -12,133 +14,193 @@ from halrp import metrics
 from halrp.errors import InputError
 from pipeline.config.orders import spelled
 from pipeline.digests.content import digest
-from pipeline.errors import SweepError
 from pipeline.plan import Plan, Trial
-from pipeline.results.records import accuracy_matrix, val_acc
+from pipeline.results import schemas
+from pipeline.results.protocol import has_dealt_classes
+from pipeline.results.records import accuracy_matrix, average_acc, task_accuracy, val_acc
+from pipeline.results.schemas import COLUMNS, SCHEMAS
 from pipeline.store.files import Files
-from pipeline.store.trials import Record, Store
+from pipeline.store.results import Result, Step
+from pipeline.store.trials import Store
 
 FORMAT = "1"
+FORMAT_KEY = "halrp_format"
+NOT_RUN = "It has not run to its end, or was removed from the store."
+_TRIALS_PER_CHUNK = 250
+
 Tables = dict[str, pa.Table]
-
-_TEXT, _INT, _REAL = pa.string(), pa.int64(), pa.float64()
-GROUP = {"benchmark": _TEXT, "model": _TEXT, "method": _TEXT, "recipe": _TEXT, "seeding": _TEXT, "fraction": _REAL}
-TRIAL = {"trial": _TEXT, **GROUP, "order": _TEXT, "seed": _INT}
-_SIZES = {"parameters": _INT, "stored_bytes": _INT, "learning_parameters": _INT, "learning_bytes": _INT}
-_COSTS = {"seconds": _REAL, "train_seconds": _REAL, "updates": _INT}
-_RESOURCES = {
-    **{"task": _INT, **_COSTS, "peak_memory_bytes": _INT, "peak_gpu_bytes": _INT, **_SIZES, "increment": _REAL},
-    **{"device": _TEXT, "host": _TEXT, "gpu": _TEXT, "gpu_share": _REAL, "threads": _INT},
-}
-COLUMNS = {
-    "accuracy": {"step": _INT, "task": _INT, "position": _INT, "accuracy": _REAL, "val_accuracy": _REAL},
-    "ranks": {"task": _INT, "layer": _TEXT, "rank": _INT, "full_rank": _INT},
-    "resources": {"step": _INT, **_RESOURCES},
-    "trials": {
-        **{"acc": _REAL, "val_acc": _REAL, "bwt": _REAL, "increment": _REAL, **_SIZES, **_COSTS},
-        **{"device": _TEXT, "device_name": _TEXT, "shared_gpu": pa.bool_(), "settings": _TEXT, "changed": _TEXT},
-        **{"code": _TEXT, "data": _TEXT, "sequence": _TEXT},
-    },
-}
-_TASKS = pa.schema(
-    {"benchmark": _TEXT, "task": _INT, "source": _TEXT, "classes": pa.list_(_TEXT), "transform": _TEXT}
-    | {"test_count": _INT, "source_digest": _TEXT}
-)
-_SCHEMAS = {name: pa.schema(TRIAL | columns) for name, columns in COLUMNS.items()} | {"tasks": _TASKS}
-PER_TRIAL = tuple(_SCHEMAS)  # the tables that `evaluate` gives
-_TRIALS_PER_CHUNK = 500
+Row = dict[str, Any]
 
 
-def _rows(steps: list[Record], definition: tuple[str, ...]) -> Iterator[tuple[str, tuple[Any, ...]]]:
-    """(table, row), with the values in the order of `COLUMNS`."""
-    for index, step in enumerate(steps):
-        for position, scores in enumerate(zip(step["accuracy"], step["val_accuracy"], strict=True)):
-            yield "accuracy", (index, steps[position]["task"], position, *scores)
-        for layer, ranks in step["ranks"].items():
-            yield "ranks", (step["task"], layer, *ranks)
-        yield "resources", (index, *(step[name] for name in _RESOURCES))
-    matrix, last = accuracy_matrix(steps), steps[-1]
-    scores_and_size = metrics.acc(matrix), val_acc(last), metrics.bwt(matrix), last["increment"]
-    totals = *(last[name] for name in _SIZES), *(sum(step[name] for step in steps) for name in _COSTS)
-    hardware = ("+".join(sorted({step[name] for step in steps})) for name in ("device", "device_name"))
-    shared_gpu = any(0 < step["gpu_share"] < 1 for step in steps)
-    yield "trials", (*scores_and_size, *totals, *hardware, shared_gpu, *definition)
-
-
-def _chunk(plan: Plan, trials: list[Trial], results: Iterator[Record | None]) -> Tables:
+def _step_rows(steps: list[Step]) -> dict[str, list[tuple[Any, ...]]]:
+    """By table, with the values in the order of `COLUMNS`."""
     rows: dict[str, list[tuple[Any, ...]]] = {name: [] for name in COLUMNS}
-    owners: dict[str, list[int]] = {name: [] for name in COLUMNS}
-    settings = {name: _settings(plan, name) for name in plan.setups}
-    for index, (trial, result) in enumerate(zip(trials, results, strict=False)):
-        if result is None:
-            raise SweepError(f"The store has no result for {trial} [{trial.key[:8]}].")
-        data, sequence = digest(plan.split(trial).digests), spelled(plan.orders[trial.order])
-        for name, row in _rows(result["steps"], (*settings[trial.method], data, sequence)):
-            rows[name].append(row)
-            owners[name].append(index)
-    labels = pa.Table.from_pylist([plan.labels(trial) for trial in trials], pa.schema(TRIAL))
-    tables = {}
-    for name, columns in COLUMNS.items():
-        tables[name] = labels.take(pa.array(owners[name], _INT))
-        values = zip(*rows[name], strict=True) if rows[name] else [()] * len(columns)
-        for (column, kind), cells in zip(columns.items(), values, strict=True):
-            tables[name] = tables[name].append_column(column, pa.array(cells, kind))
-    return tables
+    for index, step in enumerate(steps):
+        for position, scores in enumerate(zip(step.accuracy, step.val_accuracy, task_accuracy(step), strict=True)):
+            rows["accuracy"].append((index, steps[position].task, position, *scores))
+        rows["ranks"] += [(step.task, layer, *ranks) for layer, ranks in step.ranks.items()]
+        rows["resources"].append((index, *(getattr(step, name) for name in schemas.RESOURCES)))
+        epochs: Counter[str] = Counter()
+        for phase, losses in step.history:
+            rows["losses"] += [(index, step.task, phase, *each) for each in enumerate(losses, epochs[phase])]
+            epochs[phase] += len(losses)
+        logged: Counter[str] = Counter()
+        for name, value in step.scalars:
+            rows["scalars"].append((index, step.task, name, logged[name], value))
+            logged[name] += 1
+    return rows
 
 
-def _settings(plan: Plan, variant: str) -> tuple[str, str, str]:
-    """As JSON, all settings and those that the user changed in the recipe; then a digest of code and weights."""
+def _totals(steps: list[Step]) -> Row:
+    matrix = accuracy_matrix(steps)
+    last = steps[-1]
+    row: Row = {
+        "acc": metrics.acc(matrix),
+        "val_acc": val_acc(last),
+        "bwt": metrics.bwt(matrix),
+        "average_acc": average_acc(matrix),
+        "task_acc": fmean(task_accuracy(last)),
+        "increment": last.increment,
+        "shared_gpu": any(0 < step.gpu_share < 1 for step in steps),
+    }
+    row |= {name: getattr(last, name) for name in schemas.SIZES}
+    row |= {name: sum(getattr(step, name) for step in steps) for name in schemas.COSTS}
+    row |= {name: "+".join(sorted({getattr(step, name) for step in steps})) for name in ("device", "device_name")}
+    return row
+
+
+def _variant_columns(plan: Plan, variant: str) -> Row:
     setup = plan.setups[variant]
-    common = {"implementation": setup.method, "pretrained": plan.model.pretrained, "n_tasks": len(plan.tasks)}
-    common |= {"first_task_decides": True} if setup.first_task_decides else {}
-    settings = json.dumps(setup.recipe | setup.settings | common, sort_keys=True)
-    return settings, json.dumps(setup.changed, sort_keys=True), digest(setup.code, asdict(plan.model))
+    settings = setup.recipe | setup.settings
+    settings |= {"implementation": setup.method, "pretrained": plan.model.pretrained, "n_tasks": len(plan.tasks)}
+    if setup.first_task_decides:
+        settings["first_task_decides"] = True
+    if has_dealt_classes(plan):
+        settings["dealt_classes"] = True
+    return {
+        "settings": json.dumps(settings, sort_keys=True),
+        "changed": json.dumps(setup.changed, sort_keys=True),
+        "code": digest(setup.code, plan.model.to_json()),
+    }
+
+
+def _reuse_columns(result: Result, settings: str) -> Row:
+    """A result that was kept from other code shows the settings that it ran with."""
+    if result.reused is None:
+        return {"reused": None}
+    actual = json.loads(settings) | result.reused.settings
+    return {"reused": str(result.reused), "settings": json.dumps(actual, sort_keys=True)}
+
+
+def _trial_rows(definition: Row, result: Result | None, cause: str) -> dict[str, list[tuple[Any, ...]]]:
+    if result is None:
+        row = definition | {"cause": cause}
+        return {"missing": [tuple(row[column] for column in COLUMNS["missing"])]}
+    row = definition | _totals(result.steps) | _reuse_columns(result, definition["settings"])
+    return _step_rows(result.steps) | {"trials": [tuple(row[column] for column in COLUMNS["trials"])]}
+
+
+def _labelled(name: str, labels: pa.Table, by_trial: list[list[tuple[Any, ...]]]) -> pa.Table:
+    """The rows of each trial, behind its row of `labels`."""
+    owners = [index for index, rows in enumerate(by_trial) for _ in rows]
+    table = labels.take(pa.array(owners, schemas.INT))
+    rows = list(itertools.chain.from_iterable(by_trial))
+    for index, (column, kind) in enumerate(COLUMNS[name].items()):
+        table = table.append_column(column, pa.array([row[index] for row in rows], kind))
+    return table
+
+
+def _chunks(plan: Plan, store: Store, unfinished: Mapping[str, str]) -> Iterator[Tables]:
+    causes = store.failures() | dict(unfinished)
+    sweep = {"sweep": plan.id}
+    variants = {name: _variant_columns(plan, name) | sweep for name in plan.setups}
+
+    def rows_of(trial: Trial, result: Result | None) -> dict[str, list[tuple[Any, ...]]]:
+        definition = {"data": digest(plan.split(trial).digests), "sequence": spelled(plan.orders[trial.order])}
+        current = None if trial.key in unfinished else result
+        return _trial_rows(variants[trial.method] | definition, current, causes.get(trial.key, NOT_RUN))
+
+    results = store.results(trial.key for trial in plan.trials)
+    for start in range(0, len(plan.trials), _TRIALS_PER_CHUNK):
+        trials = plan.trials[start : start + _TRIALS_PER_CHUNK]
+        rows = [rows_of(trial, next(results)) for trial in trials]
+        labels = pa.Table.from_pylist(
+            [{"scenario": "task"} | plan.labels(trial) for trial in trials], pa.schema(schemas.TRIAL)
+        )
+        yield {name: _labelled(name, labels, [own.get(name, []) for own in rows]) for name in COLUMNS}
 
 
 def _tasks(plan: Plan) -> pa.Table:
     rows = [
-        {"benchmark": plan.benchmark, "task": index, "source": task.source, "classes": task.classes}
-        | {"transform": json.dumps(task.transform, sort_keys=True), "test_count": plan.test_counts[index]}
-        | {"source_digest": plan.sources[task.source]}
+        {
+            "benchmark": plan.benchmark,
+            "task": index,
+            "source": task.source,
+            "classes": task.classes,
+            "transform": json.dumps(task.transform, sort_keys=True),
+            "test_count": plan.test_counts[index],
+            "source_digest": plan.sources[task.source],
+            "input": "x".join(map(str, plan.model.shape)),
+        }
         for index, task in enumerate(plan.tasks)
     ]
-    return pa.Table.from_pylist(rows, _TASKS)
+    return pa.Table.from_pylist(rows, SCHEMAS["tasks"])
 
 
-def evaluate(plan: Plan, store: Store) -> Tables:
-    results = store.results(trial.key for trial in plan.trials)
-    starts = range(0, len(plan.trials), _TRIALS_PER_CHUNK)
-    chunks = [_chunk(plan, plan.trials[start : start + _TRIALS_PER_CHUNK], results) for start in starts]
-    return {name: pa.concat_tables(chunk[name] for chunk in chunks) for name in COLUMNS} | {"tasks": _tasks(plan)}
+def evaluate(plan: Plan, store: Store, unfinished: Mapping[str, str] | None = None) -> Tables:
+    """The trials that the store lacks go to `missing`, and so do the `unfinished`, which gives causes by key."""
+    chunks = list(_chunks(plan, store, unfinished or {}))
+    tables = {name: pa.concat_tables(chunk[name] for chunk in chunks) for name in COLUMNS}
+    return tables | {"tasks": _tasks(plan)}
+
+
+def as_parquet(tables: Mapping[str, pa.Table]) -> dict[str, bytes]:
+    """By file name."""
+    contents = {}
+    for name, table in tables.items():
+        sink = pa.BufferOutputStream()
+        pq.write_table(table.replace_schema_metadata({FORMAT_KEY: FORMAT}), sink, compression="zstd")
+        contents[f"{name}.parquet"] = sink.getvalue().to_pybytes()
+    return contents
 
 
 def write_tables(files: Files, tables: Mapping[str, pa.Table]) -> None:
-    for name, table in tables.items():
-        sink = pa.BufferOutputStream()
-        pq.write_table(table.replace_schema_metadata({"halrp_format": FORMAT}), sink, compression="zstd")
-        files.write(f"{name}.parquet", sink.getvalue().to_pybytes(), durable=True)
+    for name, data in as_parquet(tables).items():
+        files.write(name, data)
 
 
 def _checked(table: pa.Table, name: str, path: str) -> pa.Table:
     """With exactly the columns that this version writes, so that tables from anywhere can be joined."""
-    version = (table.schema.metadata or {}).get(b"halrp_format", FORMAT.encode()).decode(errors="replace")
+    version = (table.schema.metadata or {}).get(FORMAT_KEY.encode(), FORMAT.encode()).decode(errors="replace")
     if version != FORMAT:
         raise InputError(f"{path} has format {version}, and this version of halrp reads format {FORMAT}.")
-    if (schema := _SCHEMAS.get(name)) is None:
+    if "method" in table.column_names and "scenario" not in table.column_names:
+        table = table.append_column("scenario", pa.repeat("task", len(table)))
+    if name not in SCHEMAS:
         return table
-    if missing := [column for column in schema.names if column not in table.column_names]:
-        raise InputError(f"{path} lacks the columns {', '.join(missing)}. Run its sweep again to write it anew.")
+    schema = SCHEMAS[name]
+    for column in schema.names:
+        if column not in table.column_names and column in schemas.LATER_COLUMNS:
+            source = schemas.LATER_COLUMNS[column]
+            table = table.append_column(column, table[source] if source in table.column_names else pa.nulls(len(table)))
+    lacking = [column for column in schema.names if column not in table.column_names]
+    if lacking:
+        raise InputError(f"{path} lacks the columns {', '.join(lacking)}. Run its sweep again to write it anew.")
     return table.select(schema.names).cast(schema)
 
 
-def read_tables(files: Files, *names: str) -> Tables:
-    tables = {}
-    for name in names:
-        path = f"{files.location}/{name}.parquet"
-        if (data := files.read(f"{name}.parquet")) is None:
-            raise InputError(f"{files.location} has no {name}.parquet.")
-        try:
-            tables[name] = _checked(pq.ParquetFile(pa.BufferReader(data)).read(), name, path)
-        except (pa.ArrowException, OSError) as error:
-            raise InputError(f"{path} cannot be read: {error}") from error
-    return tables
+def _read_table(files: Files, name: str) -> pa.Table:
+    path = f"{files.location}/{name}.parquet"
+    data = files.read(f"{name}.parquet")
+    if data is None:
+        if name in schemas.LATER_TABLES:
+            return SCHEMAS[name].empty_table()
+        raise InputError(f"{files.location} has no {name}.parquet.")
+    try:
+        return _checked(pq.ParquetFile(pa.BufferReader(data)).read(), name, path)
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(f"{path} cannot be read: {error}") from error
+
+
+def read_tables(files: Files, names: Iterable[str] = schemas.PER_TRIAL) -> Tables:
+    return {name: _read_table(files, name) for name in names}

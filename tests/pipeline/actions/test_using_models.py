@@ -1,24 +1,24 @@
 import json
 import re
-import runpy
 import shlex
 import subprocess
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 import torch
 from click.testing import CliRunner
-from torch import nn
 
 from halrp import Learner
 from pipeline.cli import main
 from pipeline.config.loading import validate
 from pipeline.experiment import Experiment
-from pipeline.worker.trial import Placement, TrialRun
-from tests.pipeline.data.files import encoded, pictures, write, write_folder, write_parquet
+from pipeline.results.outputs import RECORD
+from pipeline.store.trials import Store
+from tests.pipeline.data.files import encoded, pictures, write, write_folder
+from tests.results import contents, train_here
 
 ROOT = Path(__file__).parents[3]
 WITHOUT_HALRP = """
@@ -30,14 +30,6 @@ runpy.run_path(sys.argv[0], run_name="__main__")
 """
 
 
-def train_here(experiment):
-    """`Experiment.train`, without Ray and MLflow."""
-    experiment.store.add_sweep(experiment.plan)
-    for trial in experiment.left():
-        list(TrialRun(experiment.inputs(), trial, experiment.store, Placement()).run(experiment.keeps_model(trial)))
-    return experiment
-
-
 def trained(**values):
     defaults = {
         "data": {"benchmark": "custom", "path": "photos", "classes_per_task": 2, "image_size": 12},
@@ -45,7 +37,9 @@ def trained(**values):
         "sweep": {"methods": "halrp", "orders": "B", "seeds": 0, "fractions": 1},
         "train": {"epochs": 4, "batch_size": 8},
     }
-    return train_here(Experiment.create(validate(defaults | values)))
+    experiment = Experiment.create(validate(defaults | values))
+    assert not train_here(experiment)
+    return experiment
 
 
 def halrp(command, status=0):
@@ -78,7 +72,7 @@ def test_predict_preprocesses_a_file_as_training_did(workspace):
     for row, image in enumerate(arrays["test_images"]):
         write(f"digits/{row:04}.png", encoded(image[..., 0]))
     found = [int(next(iter(ranked))) for ranked in probabilities(halrp("predict --task 1 --json digits"))]
-    recorded = experiment.store.steps(experiment.plan.trials[0].key)[-1]["accuracy"][1]
+    recorded = experiment.store.steps(experiment.plan.trials[0].key)[-1].accuracy[1]
     assert 100 * np.mean(found == arrays["test_labels"]) == pytest.approx(recorded) and recorded > 50
 
 
@@ -99,15 +93,15 @@ def test_wrong_requests_are_refused_with_their_cause(photos):
     floats.learn("floats", torch.rand(4, 3, 8, 8), [0, 1, 0, 1])
     floats.save("floats")
     for command, cause in {
-        "predict photo.jpg": "Say which task",
+        "export --out new": "Say which task",
         "predict --task 2 photo.jpg": "'2' is not known",
-        "predict --task 0 --seed 4 photo.jpg": "no such finished trial",
+        "predict --task 0 --seed 4 photo.jpg": "no trial in the store has 4",
         "predict --task 0 --store bare photo.jpg": "run.keep_models",
         "predict --task 0 absent.jpg floats photo.jpg": "2 of 3 images cannot be read",
         "predict --file photo.jpg photo.jpg": "not a model that halrp saved",
         "predict --file floats --seed 0 photo.jpg": "cannot go with --file",
         "predict --file floats photo.jpg": "preprocessing is not known",
-        "export --task 0 --out mine": "not from an export",
+        "export --task 0 --out mine": "did not write",
         "learn birds --task 0 --out new": "learned already",
         "learn birds --task b --set epoch=1 --out new": "Did you mean 'epochs'",
         "learn tasks --task b --out new": "2 task folders",
@@ -147,10 +141,11 @@ def test_a_method_that_adds_layers_is_exported_with_them(photos):
     torch.testing.assert_close(logits.softmax(1), learner.predict("b", images), atol=1e-5, rtol=0)
 
 
-def test_the_page_runs_and_its_export_agrees_with_predict_without_halrp(photos, monkeypatch):
-    monkeypatch.setattr(Experiment, "train", train_here)
+def run_page(page):
+    """Returns what the exported script printed."""
     standalone = []
-    for language, code in re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/own-data.md").read_text(), re.S):
+    blocks = re.findall(r"(<!-- needs .*? -->\n)?```(\w+)\n(.*?)```", (ROOT / page).read_text(), re.S)
+    for language, code in [block[1:] for block in blocks if not block[0] and block[1] != "text"]:
         if name := re.match(r"# (\S+)\n", code):
             Path(name[1]).write_text(code)
         elif language == "python":
@@ -162,25 +157,109 @@ def test_the_page_runs_and_its_export_agrees_with_predict_without_halrp(photos, 
                 else:
                     command = [sys.executable, "-c", WITHOUT_HALRP, *shlex.split(rest)]
                     standalone += probabilities(subprocess.check_output(command, text=True))
-    (expected,) = probabilities(halrp("predict --task 1 --json photo.jpg"))
-    assert standalone == [pytest.approx(expected, abs=1e-4)]
+    return standalone
+
+
+def test_the_page_on_own_data_runs(photos, monkeypatch):
+    monkeypatch.setattr(Experiment, "train", train_here)
+    run_page("docs/own-data.md")
     assert Path("digits.pt2").exists()
 
 
-def test_the_pretrained_example_runs_on_a_stand_in_for_the_download(workspace, monkeypatch, capsys):
-    class Body(nn.Module):
-        def __init__(self, name):
-            super().__init__()
-            self.encoder = nn.ModuleDict({"layer": nn.Sequential(nn.Conv2d(3, 4, 14, stride=14))})
+def test_the_page_runs_and_its_export_agrees_with_predict_without_halrp(photos, monkeypatch):
+    monkeypatch.setattr(Experiment, "train", train_here)
+    standalone = run_page("docs/using-models.md")
+    (expected,) = probabilities(halrp("predict --task 1 --json photo.jpg"))
+    assert standalone == [pytest.approx(expected, abs=1e-4)]
 
-        def forward(self, x):
-            return SimpleNamespace(pooler_output=self.encoder.layer(x).flatten(1))
 
-    loader = SimpleNamespace(from_pretrained=Body)
-    monkeypatch.setitem(sys.modules, "transformers", SimpleNamespace(AutoModel=loader))
-    monkeypatch.setattr(sys, "argv", ["pretrained.py", "raw"])
-    for split, labels in (("train", np.arange(20).repeat(25)), ("test", np.arange(20))):
-        path, images = f"raw/cifar100/cifar100/{split}-00000-of-00001.parquet", pictures(labels, (32, 32, 3))
-        write_parquet(path, images, labels, ("img", "fine_label"), coarse_label=labels // 5)
-    runpy.run_path(str(ROOT / "examples/pretrained.py"))
-    assert re.findall(r"(HALRP|probe) +[\d.]+%, adds", capsys.readouterr().out) == ["HALRP", "probe"] * 3
+def test_predict_needs_no_option_and_says_which_of_several_models_it_takes(photos, monkeypatch):
+    monkeypatch.setattr(Experiment, "train", train_here)
+    Path("params.yaml").write_text("{data: {path: photos, classes_per_task: 2, image_size: 8}, model: mlp}")
+    halrp("run --set train.min_epoch=0 --set train.epochs=40")
+    (answer,) = map(json.loads, halrp("predict --json photo.jpg").splitlines())
+    assert (answer["task"], next(iter(answer["probabilities"]))) == ("1", "雀") and len(answer["probabilities"]) == 4
+    assert sum(answer["probabilities"].values()) == pytest.approx(1)
+
+    Path("params.yaml").write_text(Path("params.yaml").read_text()[:-1] + ", train: {epochs: 1, min_epoch: 0}}")
+    halrp("run")
+    first, second = (sweep.id for sweep in Store(".store").sweeps())
+    assert f"the sweep that ran last, {second}" in halrp("predict photo.jpg")
+    assert json.loads(halrp(f"predict --json --sweep {first} photo.jpg")) == answer
+    halrp("run --set sweep.seeds=[5,6]")
+    assert f"the sweep of params.yaml, {second}" in halrp("predict photo.jpg")
+
+
+def test_tasks_that_share_class_names_are_told_apart(photos):
+    trained(data={"path": "photos", "image_size": 12}, sweep={})
+    halrp("learn photos --task again --out model")
+    (ranked,) = probabilities(halrp("predict --file model --json photo.jpg"))
+    assert {"0/cat", "again/cat"} < set(ranked) and len(ranked) == 8
+
+
+def test_a_saved_trial_predicts_as_the_store_and_a_task_can_be_replaced_and_forgotten(photos):
+    trained(sweep={"methods": "halrp_plus", "orders": "A", "seeds": 0, "fractions": 1})
+    halrp("save")
+    before = halrp("predict --task 1 --json photo.jpg")
+    assert halrp("predict --file model.safetensors --task 1 --json photo.jpg") == before
+    learn = "learn {} --task new --file model.safetensors --out model.safetensors"
+    halrp(learn.format("birds"))
+    assert "--replace" in halrp(learn.format("photos"), status=2)
+    halrp(learn.format("photos --replace"))
+    assert Learner.load("model.safetensors").classes("new") == ["cat", "dog", "fox", "雀"]
+    halrp("forget --file model.safetensors --task new")
+    assert list(Learner.load("model.safetensors").tasks) == ["0", "1"]
+    assert halrp("predict --file model.safetensors --task 1 --json photo.jpg") == before
+    assert "never changes" in halrp("forget --task 1", status=2)
+
+
+def test_no_model_and_no_data_is_replaced_without_force(photos):
+    trained()
+    halrp("learn birds --task birds --out more")
+    halrp("save --out other")
+    before = contents(".")
+    for command in (
+        "learn photos --task again --out more",
+        "learn birds --task b --out birds/gull/0.png",
+        "learn photos --task again --file other --out more",
+        "save --out more",
+        "forget --task 1 --file other --out more",
+    ):
+        assert "--force" in halrp(command, status=2)
+    assert contents(".") == before
+    halrp("learn photos --task again --out more --force")
+    assert list(Learner.load("more").tasks) == ["1", "0", "again"]
+
+
+@pytest.mark.parametrize("name", ["task.json", "predict.py", "pixels.py", "network.pt2"])
+def test_an_export_replaces_only_an_earlier_export(photos, monkeypatch, name):
+    monkeypatch.setattr(Learner, "export", lambda self, task, path, format: path.write_text(task))
+    trained()
+    write(f"mine/{name}", b'{"task": "mine"}')
+    assert name in halrp("export --task 0 --out mine", status=2)
+    assert contents("mine") == {name: b'{"task": "mine"}'}
+    halrp("export --task 0 --out mine --force")
+    Path("mine", RECORD).unlink()  # as in a copy, or in an export of release 0.1
+    halrp("export --task 1 --out mine")
+    write(f"mine/{name}", Path("mine", name).read_bytes() + b" ")
+    assert name in halrp("export --task 0 --out mine", status=2)
+
+
+def test_predictions_name_the_files_and_add_up_to_the_recorded_accuracy(photos):
+    Path("photos/cat").rename("photos/=cat<i>")
+    experiment = trained(train={"epochs": 1, "lr": 1e-5})
+    halrp("predictions")
+    found = pq.read_table("predictions/predictions.parquet").to_pandas()
+    last = experiment.store.steps(experiment.plan.trials[0].key)[-1]
+    assert (100 * found.groupby("task", sort=False).correct.mean()).tolist() == pytest.approx(last.accuracy)
+    assert not found.correct.all()
+    for row in found.itertuples():
+        _, label, confidence = halrp(f"predict --task {row.task} --top 1 'photos/{row.image}'").split("\t")
+        assert Path(row.image).parent.name == row.label
+        assert (label, float(confidence)) == (row.predicted, pytest.approx(row.confidence, abs=1e-4))
+    counts = pq.read_table("predictions/confusion.parquet").to_pandas().set_index(["label", "predicted"])["count"]
+    assert counts.to_dict() == found.value_counts(["label", "predicted"]).to_dict()
+    assert "=cat&lt;i&gt;" in Path("predictions/confusion.html").read_text()
+    assert '"\'=cat<i>"' in Path("predictions/predictions.csv").read_text()
+    write("photos/dog/0.jpg", encoded(pictures([7], (20, 30, 3))[0], "JPEG"))
+    assert "data has changed" in halrp("predictions", status=2)

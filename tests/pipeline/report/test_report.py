@@ -15,17 +15,19 @@ from markdown_it import MarkdownIt
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from ruamel.yaml import YAML
 
-from benchmarks.synthetic_store import synthetic_plan, synthetic_store
+from benchmarks.synthetic_store import fill, synthetic_plan, synthetic_store
 from pipeline import stage_files
 from pipeline.report import canvas, text
 from pipeline.report.contents import Chart, sections
-from pipeline.report.page import write_report
+from pipeline.report.page import render_page
 from pipeline.results.summary import aggregate
-from pipeline.store.files import open_files
+from pipeline.results.tables import evaluate
+from pipeline.store.trials import Store
 from tests.results import HOSTILE, browser_page, halrp, results
 from tests.sweeps import ROOT, run, table
 
 FIGURES = {"scores", "orders", "forgetting", "matrices", "ranks", "size-and-time", "over-tasks"}
+FIGURES |= {"accuracy-over-tasks", "losses"}
 NAME = HOSTILE.replace("\x07", " ")
 
 
@@ -35,7 +37,7 @@ def studied(folder, plan):
 
 
 def drawn(section):
-    return {item.name: item.figure for part in section.parts[::2] for item in part.items if isinstance(item, Chart)}
+    return {item.name: item.sheet for part in section.parts[::2] for item in part.items if isinstance(item, Chart)}
 
 
 @pytest.fixture(scope="module")
@@ -73,10 +75,11 @@ def test_the_stages_write_what_dvc_expects(staged):
     stages = YAML().load(ROOT / "dvc.yaml")["stages"]
     outs = [*stages["evaluate"]["outs"], *stages["aggregate"]["outs"], *stages["aggregate"]["metrics"]]
     declared = {out if isinstance(out, str) else next(iter(out)) for out in outs}
-    assert {f"results/{path.name}" for path in staged.iterdir()} == declared
+    assert {f"results/{path.name}" for path in staged.glob("[!.]*")} == declared
     assert (staged / "plots/accuracy-by-fraction.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.stack
 def test_the_page_works_offline_and_shows_the_summary(page, staged):
     requests = []
     page.on("request", lambda request: requests.append(request.url))
@@ -95,16 +98,84 @@ def test_the_page_works_offline_and_shows_the_summary(page, staged):
     assert [url for url in requests if not url.startswith("data:")] == [page.url]
 
 
+@pytest.mark.stack
 def test_fifteen_methods_stand_beside_the_published_figures(page, tmp_path):
     plan = synthetic_plan(15, 5, 5, [1.0], benchmark="cifar100-split", seeding="position")
-    write_report(open_files(str(tmp_path)), studied(tmp_path, plan))
+    (tmp_path / "report.html").write_bytes(render_page(studied(tmp_path, plan)))
     page.goto((tmp_path / "report.html").as_uri())
     rows = page.locator(".scores tbody tr")
     assert rows.count() == 15
     cells = dict(zip(page.locator(".scores thead th").all_inner_texts(), rows.first.locator("> *").all(), strict=True))
     assert [cells[f"Published {name}"].inner_text().split()[0] for name in ("ACC", "MOPD")] == ["67.92", "3.90"]
-    page.set_viewport_size({"width": 420, "height": 800})
-    assert page.evaluate("document.documentElement.scrollWidth") <= 420
+    assert_readable(page)
+
+
+def assert_readable(page):
+    """On a phone and on a laptop, every figure and value is in view, and the figures' text has at least 8 pixels."""
+    for width in (390, 1280):
+        page.set_viewport_size({"width": width, "height": 800})
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        boxes = "all => all.map(each => each.getBoundingClientRect()).filter(box => box.width)"
+        edges = page.locator("img, figure td").evaluate_all(boxes + ".map(box => [box.left, box.right])")
+        assert len(edges) > 100 and np.min(edges) >= 0 and np.max(edges) <= width
+        scales = "all => all.filter(each => each.width).map(each => each.width / each.naturalWidth)"
+        assert 8.5 * 96 / 72 * min(page.locator("img:visible").evaluate_all(scales)) >= 8
+
+
+@pytest.mark.stack
+def test_any_single_trial_can_be_chosen(page, staged):
+    page.goto((staged / "report.html").as_uri())
+    assert_readable(page)
+    accuracy, ranks = table(staged, "accuracy"), table(staged, "ranks")
+    for method, fraction, order, seed in [("stl", 1.0, "C", 1), ("halrp", 0.25, "B", 1), ("halrp", 1.0, "A", 0)]:
+        for name, value in {"method": method, "data": f"{fraction:.0%}", "order": order, "seed": str(seed)}.items():
+            page.select_option(f"select[name={name}]", value)
+        chosen = f"method == '{method}' and fraction == {fraction} and order == '{order}' and seed == {seed}"
+        cells = accuracy.query(chosen)
+        assert page.inner_text("output") == cells.trial.iloc[0][:8]
+        assert list(map(float, page.locator(".matrix td").all_inner_texts())) == pytest.approx(cells.accuracy.tolist())
+        learned = cells.query("step == 9").task.tolist()
+        assert page.locator(".matrix thead th").all_inner_texts()[1:] == list(map(str, learned))
+        shown = [text for text in page.locator(".layer-ranks td").all_text_contents() if text != "–"]
+        by_layer = ranks.query(chosen).groupby("layer", sort=False)["rank"]
+        assert list(map(int, shown)) == [rank for _, own in by_layer for rank in own]
+
+
+@pytest.mark.stack
+def test_missing_trials_are_marked(page, tmp_path):
+    plan, store = synthetic_plan(["stl", "l2"], 2, 2, [1.0], tasks=2), Store(str(tmp_path))
+    fill(store, plan, plan.trials[:3])
+    tables = evaluate(plan, store, {plan.trials[-1].key: HOSTILE})
+    (tmp_path / "report.html").write_bytes(render_page(sections(tables | aggregate(tables))))
+    page.goto((tmp_path / "report.html").as_uri())
+    assert "Missing: 5 trials" in page.inner_text(".missing") and HOSTILE in page.text_content(".missing")
+    assert page.locator(".scores [data-label='Missing trials']").all_inner_texts() == ["1", "4"]
+    assert page.locator(".scores [data-label='ACC']").last.inner_text() == "–"
+
+
+def ablated(values, **grid):
+    """A plan with a variant of HALRP for each (alpha, lr)."""
+    plan = synthetic_plan([f"halrp[alpha={alpha},lr={lr}]" for alpha, lr in values], **grid)
+    setups = {
+        name: replace(setup, recipe=setup.recipe | {"lr": lr}, settings={"alpha": alpha})
+        for (name, setup), (alpha, lr) in zip(plan.setups.items(), values, strict=True)
+    }
+    return replace(plan, setups=setups)
+
+
+def test_a_grid_of_settings_is_plotted_against_each(tmp_path):
+    values = [(alpha, lr) for alpha in (0.9, 0.5, 0.7) for lr in (0.001, 0.1)]
+    (section,) = studied(tmp_path, ablated(values, fractions=[1.0], tasks=3))
+    acc = table(tmp_path, "trials").groupby("method").acc.mean()
+    with canvas.style():
+        sheets = drawn(section)
+        for name in ("ablation-alpha", "ablation-lr"):
+            assert_nothing_overlaps(name, sheets[name])
+    lines = sheets["ablation-alpha"].panels[0].lines
+    for line, lr in zip(lines, (0.001, 0.1), strict=True):
+        expected = [(alpha, acc[f"halrp[alpha={alpha},lr={lr}]"]) for alpha in (0.5, 0.7, 0.9)]
+        np.testing.assert_allclose(line.get_xydata(), expected)
+    assert len(sheets["ablation-lr"].panels[0].lines) == 3
 
 
 def test_figures_hold_the_tables_numbers(tmp_path):
@@ -112,7 +183,19 @@ def test_figures_hold_the_tables_numbers(tmp_path):
     cells = table(tmp_path, "accuracy").query("method == 'l2'")
     final, learned = cells[cells.step == 3], cells[cells.step == cells.position]
     with canvas.style():
-        axes = {name: figure.axes for name, figure in drawn(section).items()}
+        sheets = drawn(section)
+    axes = {name: sheet.panels for name, sheet in sheets.items()}
+    assert all("100% of the data" in sheet.figure.texts[0].get_text() for sheet in sheets.values())
+    assert axes["orders"][0].get_ylim() == axes["orders"][1].get_ylim()
+    assert axes["scores"][2].get_xlim() == axes["scores"][3].get_xlim()
+    curve = cells.groupby("step").accuracy.mean()
+    np.testing.assert_allclose(axes["accuracy-over-tasks"][0].lines[0].get_ydata(), curve)
+    losses = table(tmp_path, "losses").query("method == 'l2'").groupby(["phase", "epoch"], sort=False).loss.mean()
+    np.testing.assert_allclose(np.concatenate([line.get_ydata() for line in axes["losses"][0].lines]), losses)
+    by_task = next(item for item in section.parts[0].items if item.name == "opd-by-task")
+    by_order = final.pivot_table("accuracy", "order", "task")
+    expected = [(f"{np.ptp(by_order[task]):.2f}", f"worst: {by_order[task].idxmin()}") for task in range(4)]
+    assert [(row[1].text, row[1].note) for row in by_task.rows] == expected
     matrix = cells.pivot_table("accuracy", "step", "position")
     np.testing.assert_allclose(axes["matrices"][0].images[0].get_array().filled(np.nan), matrix)
     lost = learned.groupby("task").accuracy.mean() - final.groupby("task").accuracy.mean()
@@ -125,14 +208,26 @@ def test_figures_hold_the_tables_numbers(tmp_path):
     np.testing.assert_allclose(axes["over-tasks"][0].lines[0].get_ydata(), sizes / 1e6)
 
 
-def written(figure):
-    """The texts that a figure shows."""
-    for axes in figure.axes:
-        yield from (*axes.texts, axes._left_title, axes._right_title, axes.xaxis.label, axes.yaxis.label)
-        for axis in (axes.xaxis, axes.yaxis):
-            low, high = sorted(axis.get_view_interval())
-            for place, label in zip(axis.get_ticklocs(), axis.get_ticklabels(), strict=False):
-                yield from [label] if low <= place <= high else []
+def written(axes):
+    """The texts that a panel shows."""
+    yield from (*axes.texts, axes._left_title, *(axes.get_legend().texts if axes.get_legend() else ()))
+    for axis in (axes.xaxis, axes.yaxis) if axes.axison else ():
+        yield axis.label
+        low, high = sorted(axis.get_view_interval())
+        for place, label in zip(axis.get_ticklocs(), axis.get_ticklabels(), strict=False):
+            yield from [label] if low <= place <= high else []
+
+
+def assert_nothing_overlaps(name, sheet):
+    renderer = FigureCanvasAgg(sheet.figure).get_renderer()
+    sheet.figure.draw(renderer)
+    for tile in filter(None, [sheet.key, *sheet.tiles]):
+        frame = tile.box.transformed(sheet.figure.dpi_scale_trans)
+        texts = [each for each in written(tile.axes) if each.get_text()]
+        boxes = [each.get_window_extent(renderer).padded(-1) for each in texts]
+        for each, box in zip(texts, boxes, strict=True):
+            assert frame.contains(*box.min) and frame.contains(*box.max), (name, each)
+            assert box.count_overlaps(boxes) == 1, (name, each)
 
 
 @pytest.mark.parametrize(
@@ -146,14 +241,8 @@ def written(figure):
 def test_no_text_overlaps_another_or_leaves_its_figure(tmp_path, grid):
     (section,) = studied(tmp_path, synthetic_plan(**{"fractions": [1.0], "seeds": 1} | grid))
     with canvas.style():
-        for name, figure in drawn(section).items():
-            renderer = FigureCanvasAgg(figure).get_renderer()
-            figure.draw(renderer)
-            texts = [each for each in written(figure) if each.get_text()]
-            boxes = [each.get_window_extent(renderer).padded(-1) for each in texts]
-            for each, box in zip(texts, boxes, strict=True):
-                assert figure.bbox.contains(*box.min) and figure.bbox.contains(*box.max), (name, each)
-                assert box.count_overlaps(boxes) == 1, (name, each)
+        for name, sheet in drawn(section).items():
+            assert_nothing_overlaps(name, sheet)
 
 
 def test_lines_differ_by_more_than_colour():
@@ -172,10 +261,12 @@ def test_unlike_sweeps_are_shown_apart(tmp_path):
             ).acc.tolist()
 
 
+@pytest.mark.stack
 def test_names_stay_text_in_the_page(page, hostile):
     page.goto((hostile / "report.html").as_uri())
     assert page.locator("#x, i").count() == 0
     assert page.locator(".scores tbody th").first.text_content() == HOSTILE
+    assert page.locator("select[name=method] option").first.text_content() == HOSTILE
     assert HOSTILE in page.locator("details").last.text_content() and HOSTILE in page.text_content("h1")
     svg = ElementTree.fromstring(base64.b64decode(page.get_attribute(".scores img", "src").partition(",")[2]))
     assert "$\\x$ <i>" in svg.itertext()

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from benchmarks.synthetic_store import synthetic_plan
+from pipeline.report.tables import paired
 from pipeline.results.grids import Grid
 from pipeline.results.paired import differences, holm
 from tests.results import HOSTILE, halrp, results
@@ -14,6 +15,7 @@ from tests.results import HOSTILE, halrp, results
 def grid(name, final):
     orders, seeds, _ = final.shape
     labels = {"benchmark": "b", "model": "m", "method": name, "recipe": "r", "seeding": "position", "fraction": 1.0}
+    labels["scenario"] = "task"
     trials = [{"acc": acc} for acc in final.mean(axis=2).flat]
     return Grid(labels, list("ABCDE"[:orders]), list(range(seeds)), trials, final)
 
@@ -37,6 +39,20 @@ def test_equal_methods_are_seldom_told_apart_and_all_intervals_cover_together(me
         alarms += any(each.p_holm <= 0.05 for each in found)
         misses += any(each.low > 0 or each.high < 0 for each in found)
     assert len(found) == 6 and max(alarms, misses) <= stats.binom.ppf(0.995, repeats, 0.05)
+
+
+@given(st.integers(0, 10_000), st.integers(2, 6), st.integers(2, 6))
+def test_an_interval_leaves_out_zero_exactly_where_p_is_below_five_percent(seed, methods, seeds):
+    random = np.random.default_rng(seed)
+    for _ in range(20):
+        finals = random.normal(70, 1, (methods, 1, seeds, 1)) + random.normal(0, 3, (methods, 1, 1, 1))
+        found = differences(map(grid, "abcdef", finals), "acc")
+        for each, row in zip(found, paired(found, "acc", with_setting=False).rows, strict=True):
+            assert (each.p_holm < 0.05) == (each.low > 0 or each.high < 0)
+            low, high = map(
+                float, row[3].text.replace("−", "-").replace(", ", " ").replace(",", "").strip("[]").split()
+            )
+            assert (float(row[4].text) < 0.05) == (low > 0 or high < 0)
 
 
 def test_real_differences_are_found():
