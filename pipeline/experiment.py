@@ -70,7 +70,7 @@ class Experiment:
         """With `setups`, these are tuned: they replace the config's methods, and test data is left out."""
         store = open_store(config)
         chosen = setups or check(config)
-        prepared = load_benchmark(config.data, config.model)
+        prepared = load_benchmark(config.data, config.model, config.sweep.scenario)
         rows = rows or streams(config, prepared)
         plan = make_plan(config, chosen, prepared, rows, test=not setups)
         return Experiment(config, plan, prepared, rows, store, reuse)

@@ -10,4 +10,4 @@ if __name__ == "__main__":
     with reported():
         config = load_config()
         link_user_files(config)
-        stage_files.write_data(load_benchmark(config.data, config.model))
+        stage_files.write_data(load_benchmark(config.data, config.model, config.sweep.scenario))

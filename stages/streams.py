@@ -11,5 +11,5 @@ from pipeline.experiment import streams
 if __name__ == "__main__":
     with reported():
         config = load_config()
-        prepared = load_benchmark(config.data, config.model)
+        prepared = load_benchmark(config.data, config.model, config.sweep.scenario)
         save_file(streams(config, prepared), stage_files.STREAMS)

@@ -25,6 +25,7 @@ def _planned_settings(plan: Plan) -> dict[str, Any]:
         "seeds": list(dict.fromkeys(trial.seed for trial in plan.trials)),
         "fractions": list(dict.fromkeys(trial.fraction for trial in plan.trials)),
         "seeding": plan.seeding,
+        "scenario": plan.scenario,
     }
     changes = {name: setup.changed for name, setup in plan.setups.items()}
     return {"sweep": grid, "train": {"recipe": plan.recipe}, "methods": changes, "pretrained": plan.model.pretrained}

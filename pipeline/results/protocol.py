@@ -76,7 +76,7 @@ def departures(config: Config, plan: Plan) -> list[str]:
         f"fraction {', '.join(fractions)} was not published": rows and fractions,
         f"only the first {config.data.tasks} tasks": config.data.tasks,
         f"classes dealt by seed {config.data.class_seed}": config.data.class_seed is not None,
-        "the task is not given at test time": getattr(plan, "scenario", "task") != "task",
+        "the task is not given at test time": plan.scenario != "task",
         "a pretrained base": plan.model.pretrained,
         f"recipe {plan.recipe}": plan.recipe != "paper",
         f"orders {', '.join(plan.orders):.40}, not A to E": sorted(plan.orders) != ORDERS,

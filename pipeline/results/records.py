@@ -21,7 +21,7 @@ def average_acc(matrix: np.ndarray) -> float:
 
 def task_accuracy(step: Step) -> list[float]:
     """Of each task so far when the task is given, as it always is under `scenario: task`."""
-    return getattr(step, "task_accuracy", None) or step.accuracy
+    return step.task_accuracy or step.accuracy
 
 
 def val_acc(step: Step) -> float | None:

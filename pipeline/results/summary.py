@@ -14,8 +14,7 @@ from pipeline.results.grids import Grid, by_group, grids
 from pipeline.results.intervals import mean_interval, opd_intervals, seed_deviation
 from pipeline.results.noise import noise_floor, order_p_value
 from pipeline.results.schemas import COSTS, GROUP, INT, REAL, SIZES, TEXT
-from pipeline.results.tables import Row, Tables, write_tables
-from pipeline.store.files import Files
+from pipeline.results.tables import Row, Tables
 
 _MEANS = ("val_acc", "increment", *SIZES, *COSTS)
 _MEANS_WITH_SPREAD = ("acc", "bwt", "average_acc", "fwt", "task_acc")
@@ -146,10 +145,6 @@ def metrics_json(summary: pa.Table) -> bytes:
             figures["n_missing"] = row["n_missing"]
         headline.setdefault(row["method"], {})[f"{100 * row['fraction']:g}%"] = figures
     return json.dumps(headline, indent=2).encode() + b"\n"
-
-
-def write_summary(files: Files, tables: Tables) -> None:
-    write_tables(files, aggregate(tables))
 
 
 def _text(value: float | None, digits: int = 2) -> str:

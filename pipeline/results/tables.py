@@ -124,9 +124,7 @@ def _chunks(plan: Plan, store: Store, unfinished: Mapping[str, str]) -> Iterator
     for start in range(0, len(plan.trials), _TRIALS_PER_CHUNK):
         trials = plan.trials[start : start + _TRIALS_PER_CHUNK]
         rows = [rows_of(trial, next(results)) for trial in trials]
-        labels = pa.Table.from_pylist(
-            [{"scenario": "task"} | plan.labels(trial) for trial in trials], pa.schema(schemas.TRIAL)
-        )
+        labels = pa.Table.from_pylist([plan.labels(trial) for trial in trials], pa.schema(schemas.TRIAL))
         yield {name: _labelled(name, labels, [own.get(name, []) for own in rows]) for name in COLUMNS}
 
 

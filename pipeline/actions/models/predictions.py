@@ -74,7 +74,7 @@ def _config_of(sweep: Sweep) -> Config:
 
 def _reopened(sweep: Sweep, store: Store) -> Experiment:
     config = _config_of(sweep)
-    prepared = load_benchmark(config.data, config.model)
+    prepared = load_benchmark(config.data, config.model, config.sweep.scenario)
     digests = {name: source.digest for name, source in prepared.sources.items()}
     same_tasks = [task.labels for task in prepared.tasks] == [task.labels for task in sweep.plan.tasks]
     if digests != sweep.plan.sources or not same_tasks:
@@ -87,21 +87,24 @@ def _tables(experiment: Experiment, trials: list[Trial], device: str) -> Iterato
     plan = experiment.plan
     inputs = experiment.inputs()
     files = {name: source.test_names() for name, source in experiment.prepared.sources.items()}
+    classes = pa.array([name for task in plan.tasks for name in task.classes], TEXT)
+    first_class = np.cumsum([0, *(len(task.classes) for task in plan.tasks)])
     for trial in trials:
-        labels = pa.Table.from_pylist([{"scenario": "task"} | plan.labels(trial)], pa.schema(TRIAL))
+        labels = pa.Table.from_pylist([plan.labels(trial)], pa.schema(TRIAL))
         for found in predict_tests(inputs, trial, experiment.store, device):
-            task = plan.tasks[found.task]
-            classes = pa.array(task.classes, TEXT)
-            names = files[task.source]
+            names = files[plan.tasks[found.task].source]
+            true = first_class[found.task] + found.labels
+            predicted = first_class[found.predicted_task] + found.predicted
             count = len(found.rows)
             columns = {
                 "task": np.full(count, found.task),
                 "row": found.rows.astype(np.int64),
                 "image": pa.array([names[row] for row in found.rows], TEXT) if names else pa.nulls(count, TEXT),
-                "label": classes.take(found.labels),
-                "predicted": classes.take(found.predicted),
+                "label": classes.take(true),
+                "predicted_task": found.predicted_task.astype(np.int64),
+                "predicted": classes.take(predicted),
                 "confidence": found.confidence.astype(np.float64),
-                "correct": found.labels == found.predicted,
+                "correct": true == predicted,
             }
             table = labels.take(np.zeros(count, np.int64))
             for name, values in columns.items():
