@@ -52,6 +52,8 @@ def one_split(path: Path, split: str) -> Listing:
     Validation images stand in for test images where there are none.
     """
     listing = list_labelled(path, Hints())
+    if not listing.places:
+        raise InputError(f"{path} holds no labelled images.")
     tasks = sorted({place.task for place in listing.places})
     if len(tasks) > 1:
         raise InputError(

@@ -68,7 +68,8 @@ def parse_orders(value: Any) -> list[str | Order] | None:
 
 def one_per_first_task(tasks: int) -> dict[str, Order]:
     """The identity's rotations, named as among all orders while those are few enough to be trained."""
-    rotations = [(*range(first, tasks), *range(first)) for first in range(tasks)]
+    identity = tuple(range(tasks))
+    rotations = [identity[first:] + identity[:first] for first in identity]
     return {spelled(order) if can_train_all(tasks) else f"from-{order[0]}": order for order in rotations}
 
 
@@ -93,7 +94,8 @@ def resolve_orders(value: Any, tasks: int) -> dict[str, Order]:
     for item in items:
         if isinstance(item, str) and item not in named:
             continue
-        name, order = (item, named[item]) if isinstance(item, str) else (spelled(item), item)
+        name = item if isinstance(item, str) else spelled(item)
+        order = named[item] if isinstance(item, str) else item
         if sorted(order) != list(range(tasks)):
             raise InputError(f"sweep.orders: {list(order)} must hold each task id from 0 to {tasks - 1} once.")
         if order in names:

@@ -76,7 +76,8 @@ def _copies(images: np.ndarray) -> np.ndarray:
 
 def _hold_out(sides: np.ndarray, copies: np.ndarray, labels: np.ndarray, untested: list[int]) -> None:
     """Move a share of each `untested` class's distinct training images to the test side, with their copies."""
-    held, decided = np.zeros((2, copies.max() + 1), bool)
+    held = np.zeros(copies.max() + 1, bool)
+    decided = np.zeros_like(held)
     held[copies[sides == TEST]] = True
     decided[copies[(sides != TRAIN) | ~np.isin(labels, untested)]] = True
     for label in untested:

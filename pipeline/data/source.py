@@ -46,7 +46,7 @@ class Source:
 
 
 def pack_texts(texts: list[str]) -> np.ndarray:
-    """An array of strings would give each the room of the longest."""
+    """An array of strings would give each the length of the longest."""
     return np.frombuffer(json.dumps(texts).encode(), np.uint8)
 
 

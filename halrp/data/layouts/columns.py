@@ -62,7 +62,7 @@ def no_label_column(columns: Columns, chosen: str | None) -> ValueError:
     if chosen is not None:
         return ValueError(f"it has no column {chosen!r} for data.label_column. {suggestion(chosen, columns)}")
     return ValueError(
-        f"it has no column called `label`, only {', '.join(columns):.300}. "
+        f"it has no column called `label`, only {', '.join(columns) or 'that of the images':.300}. "
         "Set data.label_column to the one with the classes"
     )
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from halrp.data.layouts import tables
 from halrp.data.layouts.folders import list_folders
-from halrp.data.layouts.labelling import list_tables
+from halrp.data.layouts.labelling import list_beside_folders, list_tables
 from halrp.data.layouts.listing import Hints, Listing
 from halrp.data.layouts.locating import Locator
 from halrp.data.layouts.names import plain_split, words_of
@@ -30,21 +30,36 @@ def may_label(path: str) -> bool:
     return file.suffix.lower() in tables.SUFFIXES and not {"submission", "submit"} & set(words_of(file.stem))
 
 
+def _read_tables(tree: Tree, locator: Locator) -> tuple[list[Table], InputError | None]:
+    """Those among the images. One that cannot be read matters only if no folders give the classes."""
+    found = []
+    failure = None
+    for _, path in tree.with_suffix(*tables.SUFFIXES) if tree.images() else ():
+        try:
+            if may_label(path):
+                found.append(read_csv(path, tree.content(path), locator))
+        except InputError as error:
+            failure = error
+    return found, failure
+
+
 def list_tree(tree: Tree, hints: Hints, more_tables: Sequence[Table] = ()) -> Listing:
     locator = Locator(tree.root, tree)
-    paths = [path for _, path in tree.with_suffix(*tables.SUFFIXES) if may_label(path)] if tree.images() else []
-    found = [read_csv(path, tree.content(path), locator) for path in paths] + list(more_tables)
+    found, unreadable = _read_tables(tree, locator)
+    found += more_tables
+    if hints.label_column and not found:
+        raise unreadable or InputError(f"data.label_column: {tree.root} has no table of labels.")
     try:
         folders = list_folders(tree, hints)
     except InputError:
+        if unreadable:
+            raise unreadable from None
         if listing := list_tables(found, locator, hints):
             return listing
         raise
-    has_classes = len(folders.classes()) > 1
-    listing = list_tables(found, locator, hints, folders if has_classes else None)
-    if listing is None and hints.label_column and not found:
-        raise InputError(f"data.label_column: {tree.root} has no table of labels.")
-    return listing or folders
+    if len(folders.classes()) > 1:
+        return list_beside_folders(found, locator, hints, folders) if found else folders
+    return list_tables(found, locator, hints) or folders
 
 
 def list_table(table: Table, locator: Locator, hints: Hints) -> Listing:

@@ -70,17 +70,17 @@ def _check_siblings(parts: Parts, examples: dict[Folders, str]) -> None:
 
 
 def _drop_loose(parts: Parts) -> Parts:
-    """Beside a `train` that holds classes, a folder that holds images alone, such as `figures`, is no class."""
-    parents = set()
-    for folders, (split, _) in parts.items():
-        if split == TRAIN:
-            parents |= {folders[:depth] for depth, name in enumerate(folders[:-1]) if plain_split(name) == TRAIN}
+    """Beside splits that hold classes, a folder that holds images alone, such as `figures`, is no class."""
+    trained = [folders for folders, (split, _) in parts.items() if split == TRAIN]
+    parents = {path[:depth] for path in trained for depth, name in enumerate(path[:-1]) if plain_split(name) == TRAIN}
     holding = {folders[:depth] for folders in parts for depth in range(len(folders))}
-    return {
-        folders: (split, rest)
-        for folders, (split, rest) in parts.items()
-        if split or folders[:-1] not in parents or folders in holding
-    }
+    loose = {folders for folders, (split, _) in parts.items() if folders and not split and folders[:-1] in parents}
+    loose -= holding
+    like_classes = {folders[-1] for folders in loose} & {folders[-1] for folders in trained}
+    is_tested = any(split in (VAL, TEST) for split, _ in parts.values())
+    if like_classes or (len(loose) > 1 and not is_tested):
+        return parts
+    return {folders: part for folders, part in parts.items() if folders not in loose}
 
 
 def _places(parts: Parts, counts: Counter[Folders], hints: Hints) -> dict[Folders, Place]:

@@ -1,18 +1,30 @@
 """List the images that tables label, alone or together with class folders."""
 
 import os
+import re
 from collections import Counter, defaultdict
 from dataclasses import replace
 from pathlib import Path
 
 from halrp.data.layouts.listing import NO_LABEL, Hints, Listing, Place
 from halrp.data.layouts.locating import Locator
-from halrp.data.layouts.names import TEST, TRAIN, UNLABELLED, VAL, as_text, folded, split_and_subject
+from halrp.data.layouts.names import (
+    TEST,
+    TRAIN,
+    UNLABELLED,
+    VAL,
+    as_text,
+    folded,
+    is_filler,
+    split_and_subject,
+    words_of,
+)
 from halrp.data.layouts.splits import take_out_splits
 from halrp.data.layouts.tables import Content, Row, Table, interpret
 from halrp.data.walk import Folders
 from halrp.errors import InputError
 
+_BATCH_WORDS = ("part", "batch", "chunk", "shard", "fold")
 _CAUTION = ("", TRAIN, VAL, TEST, UNLABELLED)  # where two things name an image's split, the later one counts
 
 
@@ -55,8 +67,9 @@ def _usual_spellings(rows: list[Row]) -> dict[str, str]:
     return {label: usual[label.casefold()] if len(label) > 2 else label for label in counts}
 
 
-def _places(rows: list[Row], root: Path, hints: Hints) -> dict[str, Place]:
+def _places(contents: list[Content], root: Path, hints: Hints) -> dict[str, Place]:
     """By image. One that lies in a test folder is a test image, whatever the name of the table that lists it."""
+    rows = [row for content in contents for row in content.rows]
     folders = {
         directory: _folders(directory + "/.", root) for directory in {os.path.dirname(row.image) for row in rows}
     }
@@ -115,38 +128,60 @@ def _names(contents: list[Content]) -> str:
     return as_text(", ".join(content.table.path for content in contents))[:300]
 
 
-def list_tables(tables: list[Table], locator: Locator, hints: Hints, folders: Listing | None = None) -> Listing | None:
-    """None if the tables name no images. `folders` is what the class folders say by themselves."""
+def _from_tables(contents: list[Content], locator: Locator, hints: Hints) -> Listing:
+    _raise_problems(contents)
+    listing = _listing(_places(contents, locator.folder, hints), locator)
+    listing.notes.insert(0, f"Took the labels from {_names(contents)}")
+    return listing
+
+
+def list_tables(tables: list[Table], locator: Locator, hints: Hints) -> Listing | None:
+    """None if the tables name no images."""
     contents = _contents(tables, locator, hints)
-    if folders is not None:
-        by_folder = dict(zip(folders.names, folders.places, strict=True))
-        contents = [content for content in contents if _adds_to(content, by_folder)]
-    if not contents:
-        return None
-    places = _places([row for content in contents for row in content.rows], locator.folder, hints)
-    names = _folder_names(places, by_folder) if folders is not None else None
+    return _from_tables(contents, locator, hints) if contents else None
+
+
+def _labels_whole_images(content: Content, by_folder: dict[str, Place]) -> bool:
+    """Whether its labels may be the classes: one an image, for most images in the class folders or for others."""
+    images = {row.image for row in content.rows}
+    inside = len(images & by_folder.keys())
+    covers = 2 * inside >= len(by_folder) or 2 * inside < len(images)
+    is_single = len({(row.image, row.label) for row in content.rows}) == len(images)
+    return covers and is_single and (not content.guessed or inside < len(images) or _are_batches(by_folder))
+
+
+def _are_batches(by_folder: dict[str, Place]) -> bool:
+    """Whether the folders have names like `part_1` and `part_2`."""
+    stems = {re.sub("[0-9]+", "", label) for label in {place.label for place in by_folder.values()}}
+    words = words_of(stems.pop())
+    return not stems and any(word in _BATCH_WORDS or is_filler(word) for word in words)
+
+
+def list_beside_folders(tables: list[Table], locator: Locator, hints: Hints, folders: Listing) -> Listing:
+    """`folders` is what the class folders say by themselves. Tables may add splits and images to that."""
+    by_folder = dict(zip(folders.names, folders.places, strict=True))
+    contents = _contents(tables, locator, hints)
+    if hints.label_column and contents:
+        return _from_tables(contents, locator, hints)
+    contents = [each if _labels_whole_images(each, by_folder) else _without_labels(each) for each in contents]
+    contents = [each for each in contents if each.has_labels or any(row.split for row in each.rows)]
+    places = _places(contents, locator.folder, hints)
+    names = _folder_names(places, by_folder)
     if names is None:
-        _raise_problems(contents)
-        listing = _listing(places, locator)
-        listing.notes.insert(0, f"Took the labels from {_names(contents)}")
-        return listing
-    if hints.label_column:
-        _raise_problems(contents)
+        if _are_batches(by_folder):
+            return _from_tables(contents, locator, hints)
+        raise InputError(
+            f"The labels in {_names([each for each in contents if each.has_labels])} are not the classes of the "
+            f"folders, such as {folders.places[0].label!r}. To use those labels, set data.label_column or give the "
+            "table as the path. To use the folders, move the table away."
+        )
     merged = dict(by_folder)
     for image, place in places.items():
         known = by_folder.get(image, Place("", "", ""))
         task, label = names.get(place.label, known[:2])
         merged[image] = Place(task, label, max(known.split, place.split, key=_CAUTION.index))
-    if merged == by_folder:
-        return None
+    if {image: place for image, place in merged.items() if place.label} == by_folder:
+        return folders
     listing = _listing(merged, locator)
     listing.notes.insert(0, f"Took the classes from the folders, and splits or further images from {_names(contents)}")
     return listing
-
-
-def _adds_to(content: Content, by_folder: dict[str, Place]) -> bool:
-    """Beside class folders, a table counts if it gives splits, or labels most of the images or others than theirs."""
-    inside = sum(row.image in by_folder for row in content.rows)
-    has_splits = any(row.split for row in content.rows)
-    covers = 2 * inside >= len(by_folder) or inside < len(content.rows) / 2
-    return has_splits or (content.has_labels and not content.guessed and covers)

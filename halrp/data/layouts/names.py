@@ -43,7 +43,8 @@ def natural(name: str) -> tuple[list[str | int], str]:
 def words_of(name: str) -> list[str]:
     """In lower case. `TrainSet`, `train_set` and `trainset` have the same two."""
     words: list[str] = []
-    for word in _WORD.findall(re.sub("(?i)(hold|held)[-_ ]out", r"\1out", name)):
+    name = re.sub("(?i)(hold|held)[-_ ]out", r"\1out", unicodedata.normalize("NFKC", name))
+    for word in _WORD.findall(name):
         joined = _JOINED.fullmatch(word.lower())
         words += joined.groups() if joined else [word.lower()]
     return words

@@ -18,6 +18,7 @@ from halrp.errors import InputError
 
 SUFFIXES = (".csv", ".tsv", ".txt")
 MAX_BYTES = 256 << 20
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _SAMPLE = 300  # rows, from which the delimiter and the column of images are told
 _FILE_WORDS = frozenset(["file", "filename", "filenames", "filepath", "filepaths", "path", "paths", "image", "img"])
 
@@ -59,18 +60,20 @@ def read_csv(path: str, content: bytes | None, locator: Locator) -> Table:
     if (os.path.getsize(path) if content is None else len(content)) > MAX_BYTES:
         raise InputError(f"{path} is above the limit of {MAX_BYTES >> 20} MiB for a table of labels.")
     content = Path(path).read_bytes() if content is None else content
-    text = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10, language_threshold=2).best()
-    if text is None:
+    # Shown one byte, it takes the first encoding that fits. Judging a whole text, it mistakes short UTF-8 for cp1252.
+    decoded = from_bytes(content, steps=1, chunk_size=1, threshold=10, cp_isolation=_ENCODINGS).best()
+    if decoded is None:
         raise InputError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV UTF-8.")
+    text = str(decoded)
     try:
-        samples = {mark: list(islice(_split_lines(str(text), mark), _SAMPLE)) for mark in ",;\t| "}
+        samples = {mark: list(islice(_split_lines(text, mark), _SAMPLE)) for mark in ",;\t| "}
         for find in (locator.exactly, locator.candidates):
             scores = {
                 mark: sum(min(len(row), 2) for row in rows if any(find(cell, path) for cell in row))
                 for mark, rows in samples.items()
             }
             if any(scores.values()):
-                return Table(path, list(_split_lines(str(text), max(scores, key=scores.__getitem__))))
+                return Table(path, list(_split_lines(text, max(scores, key=scores.__getitem__))))
     except csv.Error as error:
         raise InputError(f"{path}: {error}.") from error
     return Table(path, [])
@@ -114,17 +117,19 @@ def _image_column(table: Table, found: dict[int, list[str]], header: list[str]) 
     return max((column for column in found if 2 * counts[column] > max(counts.values())), key=fit)
 
 
-def _labels(columns: dict[str, list[str]], chosen: str | None) -> tuple[list[str] | None, bool]:
+def _labels(columns: dict[str, list[str]], chosen: str | None) -> tuple[list[str], bool]:
     """Each row's label, and whether it is a guess which column holds them."""
     name = meaning.named_label_column(columns, chosen)
-    if name is not None or chosen is not None:
-        return None if name is None else list(map(cell_text, columns[name])), False
-    if (marked := meaning.one_hot_labels(columns)) is not None:
-        return marked, True
-    repeating = [values for values in columns.values() if 1 < len(set(values)) < len(values)]
-    if len(repeating) == 1:
-        return list(map(cell_text, repeating[0])), True
-    return None, False
+    if name is not None:
+        return list(map(cell_text, columns[name])), False
+    if chosen is None:
+        if marked := meaning.one_hot_labels(columns):
+            return marked, True
+        repeating = [values for values in columns.values() if 1 < len(set(values)) < len(values)]
+        candidates = list(columns.values()) if len(columns) == 1 else repeating
+        if len(candidates) == 1:
+            return list(map(cell_text, candidates[0])), True
+    raise meaning.no_label_column(columns, chosen)
 
 
 def _is_remark(row: list[str], header: list[str], image: int) -> bool:
@@ -133,12 +138,18 @@ def _is_remark(row: list[str], header: list[str], image: int) -> bool:
     if not row[image] or list(map(folded, row)) == list(map(folded, header)):
         return True
     is_total = folded(filled[0]).rstrip(":") in ("total", "totals", "grandtotal", "sum", "count")
-    return not is_image(row[image]) and (is_total or filled[0].startswith("#"))
+    return not is_image(row[image]) and (is_total or filled[0].startswith("#") or len(filled) == 1 < len(row))
+
+
+def _naming(table: Table, error: ValueError) -> InputError:
+    return InputError(f"{table.path}: {str(error).rstrip('.')}.")
 
 
 def _lost_images(table: Table, lost: list[str]) -> InputError:
     more = [f"  and {len(lost) - 20:,} more"] if len(lost) > 20 else []
-    return InputError("\n".join([f"{table.path}: {len(lost):,} rows do not name one image:", *lost[:20], *more]))
+    return InputError(
+        "\n".join([f"{table.path}: {len(lost):,} of its rows name no image, or several:", *lost[:20], *more])
+    )
 
 
 def interpret(table: Table, locator: Locator, label_column: str | None, split: str) -> Content | None:
@@ -162,11 +173,17 @@ def interpret(table: Table, locator: Locator, label_column: str | None, split: s
 
     try:
         split_name, splits = meaning.split_column(columns) or ("", [""] * len(numbers))
-        columns.pop(split_name, None)
-        tasks = columns.pop(meaning.task_column(columns) or "", [""] * len(numbers))
+    except ValueError as error:
+        raise _naming(table, error) from error
+    columns.pop(split_name, None)
+    tasks = columns.pop(meaning.task_column(columns) or "", [""] * len(numbers))
+    problem = None
+    try:
         labels, guessed = _labels(columns, label_column)
     except ValueError as error:
-        raise InputError(f"{table.path}: {error}.") from error
+        labels = []
+        guessed = False
+        problem = _naming(table, error)
 
     rows = []
     lost = []
@@ -179,7 +196,4 @@ def interpret(table: Table, locator: Locator, label_column: str | None, split: s
         elif label:
             cause = f"may be {paths[0]} or {paths[1]}" if paths else "is not there"
             lost.append(f"  row {index + 1}: {cell} {cause}")
-    problem = _lost_images(table, lost) if lost else None
-    if labels is None:
-        problem = InputError(f"{table.path}: {str(meaning.no_label_column(columns, label_column)).rstrip('.')}.")
-    return Content(table, rows, labels is not None, guessed, problem)
+    return Content(table, rows, bool(labels), guessed, _lost_images(table, lost) if lost else problem)

@@ -104,6 +104,7 @@ def test_what_is_passed_over_is_said():
         ("train_images test_images", "not in a class's folder.*CSV"),
         ("train/a,b exam/a,b", "not laid out alike.*call that train, val or test"),
         ("p/train/a,b p/a,b", "not laid out alike"),
+        ("car,bus train/steam,diesel", "not laid out alike"),
     ],
 )
 def test_an_unclear_layout_is_refused(folders, message):

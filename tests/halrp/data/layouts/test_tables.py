@@ -60,6 +60,15 @@ def test_a_table_means_the_same_however_it_was_saved(content, path):
     assert listed(EXPECTED, {"labels.csv": content}, path) == EXPECTED
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_short_names_keep_their_letters(encoding):
+    names = ["°C", "£5", "Ø", "x²", "Möwe", "–"] + ([] if encoding == "cp1252" else ["猫", "собака"])
+    images = [f"{row}.png" for row in range(5)]
+    for name in names:
+        text = "file,label\n" + "".join(f"{image},{name}\n" for image in images)
+        assert set(listed(images, {"labels.csv": text.encode(encoding)}).values()) == {name}
+
+
 def test_a_competitions_folder_and_its_zip():
     images = [f"{split}_images/{number}.jpg" for split in ("train", "test") for number in (1, 2, 3)]
     tables = {
@@ -90,6 +99,8 @@ IN_FOLDERS = ["cat/1.png", "cat/2.png", "dog/3.png", "dog/4.png"]
         ({"sizes.csv": "file,width\n1.png,8\n2.png,9\n3.png,8\n4.png,9\n", "other.csv": "a,b\n"}, "cat,cat,dog,dog"),
         ({"index.csv": "file,label\n1.png,0\n2.png,0\n3.png,1\n4.png,1\n"}, "cat,cat,dog,dog"),
         ({"doubts.csv": "file,label\n1.png,dog\n"}, "cat,cat,dog,dog"),
+        ({"boxes.csv": "file,label\n1.png,ear\n1.png,eye\n3.png,ear\n4.png,eye\n"}, "cat,cat,dog,dog"),
+        ({"tags.csv": "file,a,b\n1.png,1,1\n2.png,0,1\n3.png,1,0\n", "dump.csv": b"\x81\x8d"}, "cat,cat,dog,dog"),
         ({"folds.csv": "file,is_valid\n1.png,False\n2.png,True\n3.png,False\n"}, "cat train,cat val,dog train,dog"),
         ({"meta/test.txt": "cat/2\ndog/4\n"}, "cat,cat test,dog,dog test"),
         ({"test.txt": "cat/2.png 0\ndog/4.png 1\n"}, "cat,cat test,dog,dog test"),
@@ -97,6 +108,13 @@ IN_FOLDERS = ["cat/1.png", "cat/2.png", "dog/3.png", "dog/4.png"]
 )
 def test_beside_class_folders_a_table_adds_only_what_they_lack(tables, expected):
     assert ",".join(listed(IN_FOLDERS, tables).values()) == expected
+
+
+def test_a_table_that_contradicts_the_class_folders_is_refused_until_the_user_chooses():
+    table = {"t.csv": "file,label\n1.png,old\n2.png,young\n3.png,old\n4.png,young\n"}
+    with pytest.raises(InputError, match=r"t\.csv are not the classes of the folders.*data\.label_column"):
+        listed(IN_FOLDERS, table)
+    assert list(listed([], {}, label_column="label").values()) == ["old", "young", "old", "young"]
 
 
 def test_a_table_labels_the_test_folder_beside_class_folders():
@@ -122,7 +140,7 @@ def test_the_user_names_an_unclear_label_column():
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (CLEAN.replace("01.png", "09.png"), r"(?s)1 rows do not name one image.*row 2: img/09\.png is not there"),
+        (CLEAN.replace("01.png", "09.png"), r"(?s)1 of its rows name no image.*row 2: img/09\.png is not there"),
         (CLEAN.replace("val", "exam"), "must say train, val or test for each image, not 'exam'"),
         (CLEAN + "img/01.png,dog,train\n", "row 6: .* is 'dog' here, and also 'café'"),
         ("file,a,b\n01.png,1,1\n02.png,0,1\n", "a row marks a and b"),
