@@ -115,7 +115,7 @@ def _stacked(items: Iterator[Any]) -> Tensor:
 def _from_items(data: Any, reading: Fields | None) -> Gathered:
     """Every item, once. Images are reduced as they come, since all of them at full size may not fit in memory."""
     count = len(data)
-    first = _pair(data[0]) if count else (None, None)
+    first: tuple[Any, Any] = _pair(data[0]) if count else (None, None)
     labels = []
     names = [f"item {index}" for index in range(count)]
     are_images = _is_image(first[0])
@@ -126,7 +126,8 @@ def _from_items(data: Any, reading: Fields | None) -> Gathered:
             if _is_image(value) != are_images:
                 raise InputError(f"Item {index} is a {type(value).__name__}, and item 0 a {type(first[0]).__name__}.")
             if _is_path(value):
-                value = names[index] = str(Path(value).expanduser())
+                value = str(Path(value).expanduser())
+                names[index] = value
             labels.append(label)
             yield value
 

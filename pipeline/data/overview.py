@@ -3,8 +3,9 @@
 import numpy as np
 
 from pipeline.console import console
-from pipeline.data.streams import make_streams, rows_key
+from pipeline.data.streams import make_streams
 from pipeline.data.tasks import Prepared
+from pipeline.plan import rows_key
 
 MAX_TASKS = 20
 MAX_CLASSES = 20

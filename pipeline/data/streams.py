@@ -7,10 +7,7 @@ import numpy as np
 
 from pipeline.data.source import Arrays
 from pipeline.data.tasks import Prepared
-
-
-def rows_key(task: int, split: str, seed: int, fraction: float) -> str:
-    return f"{task}/test" if split == "test" else f"{task}/{split}/{seed}/{fraction}"
+from pipeline.plan import rows_key
 
 
 def _split(shuffled: np.ndarray, fraction: float, validation: float) -> tuple[np.ndarray, np.ndarray]:

@@ -103,7 +103,7 @@ def split_column(columns: Columns) -> tuple[str, list[str]] | None:
         splits = _flag_splits(name, distinct) or (said if is_named or len(plain) > 1 or all(said.values()) else {})
         if unknown := sorted(text for text, split in splits.items() if not split):
             raise ValueError(f"its column {name!r} must say train, val or test for each image, not {unknown[0]!r}")
-        if splits and (is_named or plain or said != splits):
+        if splits and (is_named or plain & {TRAIN, TEST} or said != splits):
             return name, [str(splits[texts[value]]) for value in values]
     return None
 

@@ -40,7 +40,7 @@ def _unwrap(parts: Parts, reference: set[str]) -> tuple[Parts, str]:
 
 def _tops_are_tasks(counts: Counter[Folders]) -> bool:
     """They are if each holds two folders or more, and at most a cover picture beside them."""
-    below = defaultdict(set)
+    below: dict[str, set[str]] = defaultdict(set)
     for path in counts:
         below[path[0]].update(path[1:2])
     return all(len(folders) > 1 and counts[(top,)] <= 1 for top, folders in below.items())

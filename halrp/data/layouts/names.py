@@ -29,6 +29,15 @@ def as_text(name: str) -> str:
     return unicodedata.normalize("NFC", name.encode(errors="surrogateescape").decode(errors="backslashreplace"))
 
 
+def decoded(content: bytes, encodings: list[str]) -> str | None:
+    """In the first of `encodings` that fits. UTF-16 fits only with its byte order mark."""
+    from charset_normalizer import from_bytes  # folders of images do without it
+
+    # Shown more than one byte, it goes by what looks likely, and mistakes short UTF-8 texts for cp1252.
+    match = from_bytes(content, steps=1, chunk_size=1, threshold=10, cp_isolation=encodings).best()
+    return None if match is None else str(match)
+
+
 def folded(name: str) -> str:
     """Equal for names that differ only in letter case, spaces, hyphens and underscores."""
     return re.sub(r"[\s_]+|(?<=\w)-", "", name.casefold())

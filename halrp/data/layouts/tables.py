@@ -12,13 +12,12 @@ from typing import NamedTuple
 from halrp.data.layouts import columns as meaning
 from halrp.data.layouts.columns import cell_text
 from halrp.data.layouts.locating import Locator
-from halrp.data.layouts.names import folded, words_of
+from halrp.data.layouts.names import decoded, folded, words_of
 from halrp.data.walk import is_image
 from halrp.errors import InputError
 
 SUFFIXES = (".csv", ".tsv", ".txt")
 MAX_BYTES = 256 << 20
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _SAMPLE = 300  # rows, from which the delimiter and the column of images are told
 _FILE_WORDS = frozenset(["file", "filename", "filenames", "filepath", "filepaths", "path", "paths", "image", "img"])
 
@@ -55,16 +54,12 @@ def _split_lines(text: str, delimiter: str) -> Iterator[list[str]]:
 
 def read_csv(path: str, content: bytes | None, locator: Locator) -> Table:
     """Its delimiter is the one that sets the most names of images apart."""
-    from charset_normalizer import from_bytes  # only tables need it
-
     if (os.path.getsize(path) if content is None else len(content)) > MAX_BYTES:
         raise InputError(f"{path} is above the limit of {MAX_BYTES >> 20} MiB for a table of labels.")
     content = Path(path).read_bytes() if content is None else content
-    # Shown one byte, it takes the first encoding that fits. Judging a whole text, it mistakes short UTF-8 for cp1252.
-    decoded = from_bytes(content, steps=1, chunk_size=1, threshold=10, cp_isolation=_ENCODINGS).best()
-    if decoded is None:
+    text = decoded(content, ["utf_8", "utf_16", "cp1252"])
+    if text is None:
         raise InputError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV UTF-8.")
-    text = str(decoded)
     try:
         samples = {mark: list(islice(_split_lines(text, mark), _SAMPLE)) for mark in ",;\t| "}
         for find in (locator.exactly, locator.candidates):

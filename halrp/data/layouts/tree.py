@@ -5,12 +5,22 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
+from zipfile import ZipInfo
 
 from halrp.data.layouts.archives import open_zip
+from halrp.data.layouts.names import decoded
 from halrp.data.walk import Entry, Folders, is_image, is_litter, walk
 
 MAX_ZIP_BYTES = 256 << 30  # members are unpacked one at a time
 MAX_MEMBER_BYTES = 1 << 30
+_UTF8_FLAG = 0x800
+
+
+def _parts(member: ZipInfo) -> list[str]:
+    name = member.filename
+    if not name.isascii() and not member.flag_bits & _UTF8_FLAG:  # macOS writes UTF-8 without saying so
+        name = decoded(name.encode("cp437"), ["utf_8", "cp437"]) or name
+    return [part for part in name.replace("\\", "/").split("/") if part not in ("", ".")]
 
 
 @dataclass
@@ -48,8 +58,8 @@ class Tree:
 
     def add_zip(self, path: Path, above: Folders = ()) -> None:
         with open_zip(path, MAX_ZIP_BYTES) as archive:
-            names = [name for name in archive.namelist() if not name.endswith(("/", "\\"))]
-        parts = {name: [part for part in name.replace("\\", "/").split("/") if part not in ("", ".")] for name in names}
+            members = [member for member in archive.infolist() if not member.filename.endswith(("/", "\\"))]
+        parts = {member.filename: _parts(member) for member in members}
         for name in sorted(parts, key=parts.__getitem__):
             if parts[name] and not any(map(is_litter, parts[name])):
                 virtual = os.path.join(path, *parts[name])

@@ -38,7 +38,7 @@ def classes_of(labels: Sequence[Any], declared: list[str], blank: int | None) ->
     distinct = set(labels)
     if distinct == {-1, 1} and not declared:
         blank = None
-    names = {}
+    names: dict[Any, str] = {}
     for label in distinct:
         if label is None or label != label or label == blank:
             continue
@@ -70,10 +70,11 @@ def _said(bundle: Bundle) -> tuple[str, str, str]:
             folders.append(subject)
         elif not is_filler(folder) and "=" not in folder:  # as in label=cat, by which a table is partitioned
             folders.append(folder)
-    own_split, subject = split_and_subject(_SHARD.sub("", bundle.path.stem))
-    if "task" not in subject and not own_split:
-        subject = subject if subject[-1:].isalpha() else ""
-        subject = bundle.path.stem if subject and not _SHARD.search(bundle.path.stem) else subject
+    name = _SHARD.sub("", bundle.path.stem)
+    own_split, subject = split_and_subject(name)
+    is_numbered = subject[-1:].isdigit() and "task" not in subject  # as shards are
+    if subject and not own_split:
+        subject = "" if is_numbered else name
     return own_split or split, "/".join(filter(None, folders)), subject
 
 
@@ -81,7 +82,7 @@ def _are_tasks(subjects: list[str], splits: list[str], bundles: list[Bundle], of
     """Or else shards of one set, like `a` and `b` with the same classes, or `cat` and `dog` with one each."""
     if not all(subjects) or (any(splits) and not all(splits) and not of_folders):
         return False
-    classes = defaultdict(set)
+    classes: dict[str, set[str]] = defaultdict(set)
     for subject, split, bundle in zip(subjects, splits, bundles, strict=True):
         if split in (TRAIN, ""):
             classes[subject] |= set(bundle.labels) - {""}

@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 from halrp.errors import InputError
 from pipeline.config.orders import resolve_orders
 from pipeline.data.source import Source
-from pipeline.data.streams import make_streams, rows_key
+from pipeline.data.streams import make_streams
 from pipeline.data.tasks import Prepared, define_task
+from pipeline.plan import rows_key
 
 COUNTS = st.lists(st.integers(1, 40), min_size=4, max_size=4)
 FRACTIONS = st.lists(st.floats(0.01, 1), min_size=2, max_size=3, unique=True).map(sorted)

@@ -141,3 +141,14 @@ def test_a_zip_is_read_as_its_folder_would_be(tmp_path):
         listing = list_labelled(path, Hints())
         assert summary(listing) == "train:cat,dog test:cat" and not listing.notes
         assert list(listing.images) == [b"test\\cat\\1.png", b"train/cat/1.png", b"train/dog/1.png"]
+
+
+@pytest.mark.parametrize("name", ["cafe\u0301".encode(), "café".encode("cp437")])
+def test_a_zip_that_does_not_say_how_its_names_are_encoded(tmp_path, name):
+    path = tmp_path / "pets.zip"
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("X" * len(name) + "/1.png", "first")
+        archive.writestr("dog/1.png", "second")
+    path.write_bytes(path.read_bytes().replace(b"X" * len(name), name))
+    listing = list_labelled(path, Hints())
+    assert summary(listing) == ":café,dog" and list(listing.images) == [b"first", b"second"]
