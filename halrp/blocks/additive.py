@@ -46,10 +46,16 @@ class _Gated(torch.autograd.Function):
 
 
 class _Sum(WeightForm):
-    def __init__(self, tau: Tensor) -> None:
+    def __init__(self, sigma: Tensor, pretrained: bool) -> None:
+        """On a pretrained base it starts at σ/2 exactly."""
         super().__init__()
-        self.tau = nn.Parameter(tau)
-        self.v = nn.Parameter(torch.randn(len(tau), device=tau.device) / len(tau) ** 0.5)
+        outputs = len(sigma)
+        if pretrained:
+            self.tau = nn.Parameter(torch.zeros_like(sigma))
+            self.v = nn.Parameter(sigma.new_zeros(outputs))
+        else:
+            self.tau = nn.Parameter(sigma.clone())
+            self.v = nn.Parameter(torch.randn(outputs, device=sigma.device) / outputs**0.5)
 
     def forward(self, sigma: Tensor) -> Tensor:
         return _Gated.apply(self.tau, sigma, gates(self.v, sigma))
@@ -69,10 +75,9 @@ class Additive(Method):
         decay = self.trainer.recipe.weight_decay
         first = not self.tasks
         pretrained = self.trainer.pretrained
-        if first and pretrained:  # the gates start near 1/2 and τ at 0, so the task starts from the given weights
+        if first and pretrained:  # the gates start at 1/2 and τ at 0, so the task starts from the given weights
             setup.network.load({name: 2 * sigma.detach() for name, sigma in setup.weights.items()})
-        start = torch.zeros_like if pretrained else torch.clone
-        forms = {name: _Sum(start(sigma.detach())) for name, sigma in setup.weights.items()}
+        forms = {name: _Sum(sigma.detach(), pretrained) for name, sigma in setup.weights.items()}
         substitute(setup.network, forms)
         for sigma in setup.weights.values():
             sigma.requires_grad_(first or self.forgets)  # σ is all that later tasks share with the old ones

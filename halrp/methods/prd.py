@@ -22,6 +22,7 @@ from halrp.settings import Settings, bounded
 from halrp.training.trainer import Group
 
 _BASE_TEMPERATURE = 0.07  # the contrastive loss is scaled by temperature / this
+_ENCODED_AT_ONCE = 32
 _NEVER = -1e4  # a logit whose probability is 0, and whose differences stay finite
 
 
@@ -50,6 +51,16 @@ def prototype_loss(features: Tensor, prototypes: Tensor, labels: Tensor) -> Tens
     directions = F.normalize(features.detach().float())
     targets = F.normalize(prototypes).index_select(0, labels)
     return 1 - (directions * targets).sum(1).mean()
+
+
+@torch.no_grad()
+def class_directions(encoder: Network, task: Task) -> Tensor:
+    """The unit prototypes that minimise `prototype_loss` on the task's training examples."""
+    sums = torch.zeros_like(encoder.tensors()["head.weight"])
+    for inputs, labels in task.train.batches(_ENCODED_AT_ONCE):
+        members = F.one_hot(labels, task.n_classes).float()
+        sums += members.T @ F.normalize(encoder.features(inputs))
+    return F.normalize(sums)
 
 
 class Distillation:
@@ -102,7 +113,7 @@ class PRD(Method):
         trainer = self.trainer
         settings = self.settings
         recipe = trainer.recipe
-        network = trainer.new_network(task, self.shared or None)
+        network = self._student(task)
         projector = self._projector()
         new_prototypes = network.tensors()["head.weight"]
         distillation = self._distillation(task) if self.tasks else None
@@ -136,6 +147,14 @@ class PRD(Method):
         self.tasks[task.name] = {"head.weight": new_prototypes.detach()}
         if settings.statistics == "per_task":
             self.tasks[task.name] |= statistics(trainer, self.shared)
+
+    def _student(self, task: Task) -> Network:
+        if not self.trainer.pretrained:
+            return self.trainer.new_network(task, self.shared or None)
+        # At the low rates that a pretrained encoder bears, random prototypes would never reach their classes.
+        encoder = self.trainer.new_network(task, self.shared, frozen=True).eval()
+        head = {"head.weight": class_directions(encoder, task)}
+        return self.trainer.new_network(task, self.shared | head)
 
     def _distillation(self, task: Task) -> Distillation:
         teacher = self.trainer.new_network(task, self.shared, frozen=True)

@@ -139,7 +139,7 @@ def test_a_pretrained_body_is_where_learning_starts(name):
     )
     contract.method.step(contract.tasks[0])
     found = contract.method.network("0").body.fc1.weight
-    assert (found - body.fc1.weight).norm() < 0.2 * body.fc1.weight.norm()  # APD's gates start only near 1/2
+    assert (found - body.fc1.weight).norm() < 1e-3 * body.fc1.weight.norm()
 
 
 def test_ibpwf_refuses_a_pretrained_body():

@@ -111,3 +111,13 @@ def test_one_pass_for_identical_views_gives_the_losses_of_two():
             checked.method.step(task)
         losses.append(checked.method.trainer.losses)
     assert losses[0] == pytest.approx(losses[1], rel=0.01)
+
+
+def test_on_a_pretrained_body_the_prototypes_start_at_their_classes():
+    body = narrow_body("mlp").eval()
+    checked = Contract("prd", lambda: body, shape=(3, 6, 6), pretrained=True, settings={"lr": 1e-9, "epochs": 1})
+    task = checked.tasks[0]
+    checked.method.step(task)
+    inputs, labels = next(task.train.batches(48))
+    means = torch.stack([F.normalize(body(inputs))[labels == label].mean(0) for label in range(3)])
+    assert_close(checked.method.tasks["0"]["head.weight"], F.normalize(means))
