@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from halrp.kernels.processor import cpu_info
 
-_LEAST_MULTIPLICATIONS = 1 << 21  # below this, the call costs more than oneDNN gains
+_LEAST_MULTIPLICATIONS = 1 << 22  # below this, the call costs more than oneDNN gains
 
 
 def _onednn_product(a: Tensor, b: Tensor) -> Tensor:

@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from halrp.data.augmentation import NONE, Augmentation
+from halrp.blocks.union import joined, kind_of, united
 from halrp.data.examples import Examples, Task
 from halrp.errors import InputError
 from halrp.method import Method, decayed
@@ -16,44 +16,16 @@ from halrp.settings import Settings
 from halrp.training.trainer import Loss
 
 
-@dataclass(frozen=True)
-class Union(Examples):
-    """All tasks' examples, with the classes numbered through. `sources` are stored or transformed differently."""
-
-    sources: tuple[Examples, ...] = ()
-
-    def batch(self, rows: Tensor, augment: Augmentation = NONE) -> tuple[Tensor, Tensor]:
-        # Each source gives a whole batch, since sorting the rows by source would need their counts on the host.
-        inputs = None
-        start = 0
-        for source in self.sources:
-            found, _ = source.batch((rows - start).clamp(0, len(source) - 1), augment)
-            reached = (rows >= start).view(-1, *[1] * (found.dim() - 1))
-            inputs = found if inputs is None else torch.where(reached, found, inputs)
-            start += len(source)
-        assert inputs is not None
-        return inputs, self.labels.index_select(0, rows)
-
-
-def union(tasks: Sequence[Task], device: torch.device) -> Union:
+def union(tasks: Sequence[Task], device: torch.device) -> Examples:
+    """All tasks' training examples, with the classes numbered through."""
     alike: dict[object, list[Examples]] = defaultdict(list)
     first_label = 0
     for task in tasks:
         train = task.train.to(device)
-        kind = (train.transform, train.inputs.shape[1:], train.inputs.dtype) if type(train) is Examples else task.name
+        kind = kind_of(train) if type(train) is Examples else task.name
         alike[kind].append(replace(train, labels=train.labels + first_label))
         first_label += task.n_classes
-    sources = tuple(_joined(sets) for sets in alike.values())
-    labels = torch.cat([source.labels for source in sources])
-    return Union(sources[0].inputs, labels, sources=sources)
-
-
-def _joined(sets: list[Examples]) -> Examples:
-    if len(sets) == 1:
-        return sets[0]
-    inputs = torch.cat([examples.inputs for examples in sets])
-    labels = torch.cat([examples.labels for examples in sets])
-    return Examples(inputs, labels, sets[0].transform)
+    return united([joined(sets) for sets in alike.values()])
 
 
 def own_head_loss(network: Network, widths: list[int], smoothing: float, device: torch.device) -> Loss:
