@@ -18,7 +18,7 @@ from pipeline.data.tasks import Prepared, check_task, dealt, define_task
 from pipeline.digests.content import digest
 
 if TYPE_CHECKING:
-    from pipeline.config.schema import Config, Data
+    from pipeline.config.schema import Data
 
 _FIVE_DATASETS: dict[str, Callable[[Path], Source]] = {
     "cifar10": published.cifar10,
@@ -165,7 +165,3 @@ def load_benchmark(data: "Data", model: str | None = None, scenario: str = "task
     for task in prepared.tasks:
         check_task(task, prepared.sources[task.source])
     return prepared
-
-
-def prepare(config: "Config") -> Prepared:
-    return load_benchmark(config.data, config.model, config.sweep.scenario)
