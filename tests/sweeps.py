@@ -10,6 +10,8 @@ from pathlib import Path
 import pandas as pd
 import pyarrow.parquet as pq
 
+from pipeline.tracking.experiments import open_client, our_experiments
+
 ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent
 
@@ -104,18 +106,17 @@ def assert_same_results(results, expected):
         pd.testing.assert_frame_equal(table(results, name), table(expected, name), check_exact=True)
 
 
-def mlflow_runs(database, experiment="demo"):
-    from pipeline.tracking.location import ENVIRONMENT
-
-    os.environ.update(ENVIRONMENT)
-    from mlflow import MlflowClient
-
-    client = MlflowClient(f"sqlite:///{database}")
-    return client.search_runs([client.get_experiment_by_name(experiment).experiment_id])
+def mlflow_runs(database):
+    """Of its one experiment."""
+    client = open_client(f"sqlite:///{database}")
+    experiments = [experiment.experiment_id for experiment in our_experiments(client)]
+    assert len(experiments) <= 1
+    return client.search_runs(experiments)
 
 
-def assert_one_finished_run_per_trial(database, results, experiment="demo"):
-    runs, trials = mlflow_runs(database, experiment), table(results, "trials")
+def assert_one_finished_run_per_trial(database, results):
+    runs = mlflow_runs(database)
+    trials = table(results, "trials")
     assert {run.info.status for run in runs} == {"FINISHED"}
     found = sorted((run.data.tags["trial"], run.data.metrics["acc"]) for run in runs)
     assert found == sorted(zip(trials["trial"], trials["acc"], strict=True))

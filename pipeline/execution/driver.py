@@ -6,7 +6,7 @@ import shutil
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,8 @@ from pipeline.execution.faults import failure_of_worker
 from pipeline.execution.progress import Display
 from pipeline.execution.queue import Job, Queue
 from pipeline.execution.relay import StoreAccess, share_store
-from pipeline.execution.shipping import for_workers
+from pipeline.execution.shipping import bytes_to_send, for_cluster, for_this_machine
+from pipeline.execution.stage import ending_with_dvc
 from pipeline.execution.trainable import Context, Worker, trial_of
 from pipeline.plan import Trial
 from pipeline.store.trials import Store
@@ -171,13 +172,12 @@ def start(inputs: Inputs, run: Run, store: Store, user_files: Mapping[Path, Path
     os.environ.update(_TUNE_ENVIRONMENT)
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)  # failures are reported here, once
     is_private = cluster_address() is None
-    sources = {name: for_workers(arrays, is_private) for name, arrays in inputs.sources.items()}
-    sent = replace(inputs, sources=sources)
-    data_bytes = sum(array.nbytes for arrays in (sent.rows, *sources.values()) for array in arrays.values())
+    sent = for_this_machine(inputs) if is_private else for_cluster(inputs)
     with (
         stopped_by_signals(),
+        ending_with_dvc(),
         _heartbeat(store) as name,
-        cluster.connect(user_files, data_bytes, run.device) as scratch,
+        cluster.connect(user_files, bytes_to_send(sent), run.device) as scratch,
     ):
         probe = store.heartbeat_path(name)
         if is_private:

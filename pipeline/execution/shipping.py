@@ -1,11 +1,12 @@
-"""The form in which a source's arrays reach the workers."""
+"""The form in which a sweep's inputs reach the workers."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from pipeline.data.source import Arrays
+from pipeline.worker.trial import Inputs
 
 
 @dataclass(frozen=True)
@@ -19,11 +20,27 @@ class _OnDisk:
         return np.load(self.path, mmap_mode="r")[rows]
 
 
-def for_workers(arrays: Arrays, same_machine: bool) -> dict[str, Any]:
-    """On a cluster: plain arrays, which Ray copies to each node once and maps into its workers."""
-    return {
-        name: _OnDisk(str(array.filename))
-        if same_machine and isinstance(array, np.memmap) and name.endswith("_images")
-        else np.asarray(array)
-        for name, array in arrays.items()
-    }
+def _by_path(name: str, array: np.ndarray) -> Any:
+    if isinstance(array, np.memmap) and name.endswith("_images"):
+        return _OnDisk(str(array.filename))
+    return np.asarray(array)
+
+
+def _converted(inputs: Inputs, convert: Callable[[str, np.ndarray], Any]) -> Inputs:
+    sources = {}
+    for source, arrays in inputs.sources.items():
+        sources[source] = {name: convert(name, array) for name, array in arrays.items()}
+    return replace(inputs, sources=sources)
+
+
+def for_this_machine(inputs: Inputs) -> Inputs:
+    return _converted(inputs, _by_path)
+
+
+def for_cluster(inputs: Inputs) -> Inputs:
+    """Plain arrays, a pretrained model's files among them, which Ray copies to each node once and maps into workers."""
+    return _converted(inputs.for_cluster(), lambda _, array: np.asarray(array))
+
+
+def bytes_to_send(inputs: Inputs) -> int:
+    return sum(array.nbytes for arrays in (inputs.rows, *inputs.sources.values()) for array in arrays.values())

@@ -90,7 +90,8 @@ class Worker(tune.Trainable):
         placement = self._placement(Request(**config["resources"]))
         run = TrialRun(self.context.inputs, trial_of(config), self.store, placement)
         for step in run.run(config["keep_model"], config["until"]):
-            report = {"steps": len(run.steps), "gpu_peak": step.peak_gpu_bytes, "gpu_total": step.total_gpu_bytes}
+            report: Record = {"steps": len(run.steps)}
+            report |= {"gpu_peak": step.peak_gpu_bytes, "gpu_total": step.total_gpu_bytes}
             if placement.gpu is not None and placement.device == "cpu":
                 report["unusable_gpu_on"] = socket.gethostname()
             yield report | _scores(step)

@@ -31,6 +31,8 @@ def _figures(steps: list[Step], matrix: np.ndarray) -> dict[str, float | None]:
     """After the last of `steps`. The curves `accuracy/task_*` are the columns of the accuracy matrix."""
     last = steps[-1]
     values = {"acc": metrics.acc(matrix), "bwt": metrics.bwt(matrix), "val_acc": val_acc(last)}
+    if last.task_accuracy:
+        values["task_acc"] = fmean(last.task_accuracy)
     for name in _SIZES:
         values[name] = getattr(last, name)
     for name in _TOTALS:

@@ -30,7 +30,7 @@ _WHOLE_BATCH = 800  # metrics that fit in one request beside 100 parameters and 
 
 
 def steps_digest(steps: list[Step]) -> str:
-    return digest([(step.time, step.seconds, step.accuracy, step.val_accuracy) for step in steps])
+    return digest([(step.time, step.seconds, step.accuracy, step.val_accuracy, step.task_accuracy) for step in steps])
 
 
 @dataclass(frozen=True)

@@ -3,14 +3,16 @@
 import os
 import re
 import shutil
-import signal
 import subprocess
+import tempfile
 from contextlib import suppress
+from signal import SIGHUP, SIGINT
 
 import psutil
 import pytest
 from ruamel.yaml import YAML
 
+from benchmarks.checkout import copy_stages
 from pipeline.store.trials import Store
 from tests.sweeps import (
     Marks,
@@ -91,34 +93,75 @@ def is_alive(process):
     return False
 
 
-def test_a_sweep_goes_on_after_a_kill_and_after_ctrl_c(project, marks, unbroken):
-    single = "halrp", "run", "--set", "run.max_concurrent=1"
-    marks.reset(hold=2)
-    sweep = start(project, *single)
-    wait_for(lambda: marks.started(2), sweep)
-    wait_for(lambda: re.search(r"running +\w{8} +demo: watched order=A", run(project, "halrp", "status")), sweep)
+def statuses(project):
+    return sorted(run.info.status for run in mlflow_runs(project / "mlflow.db"))
+
+
+def stop(project, marks, step, command, send, status):
+    """Start `command`, call `send` with its process and all its others once it is in `step`, and see nothing left."""
+    marks.reset(hold=step)
+    with tempfile.TemporaryDirectory(dir="/tmp") as scratch:
+        sweep = start(project, *command, RAY_TMPDIR=scratch)
+        wait_for(lambda: marks.started(step), sweep)
+        others = psutil.Process(sweep.pid).children(recursive=True)
+        send(sweep, others)
+        output = finish(sweep, status)
+        assert not os.listdir(scratch)
+    wait_for(lambda: not any(map(is_alive, others)), seconds=10)  # a stage closes its output just before it ends
+    assert not list(project.glob(".store/live/*"))
+    message = output.partition("each on 1 CPU.\n")[2].splitlines()[-3:]
+    assert message[0].startswith("Error: Interrupted by") and "order=A seed=0 fraction=0.25" in message[1]
+    assert not re.search(r"Traceback|\*\*\*|Retrying|Failed|absl", output), output
+    return message[0]
+
+
+def as_slurm_does(sweep, others):
+    """To every process of the job, whatever its process group."""
+    for process in (sweep, *others):
+        with suppress(psutil.NoSuchProcess):
+            process.terminate()
+
+
+def test_a_sweep_goes_on_after_a_kill_and_after_signals(project, marks, unbroken):
+    (project / "params.yaml").write_text((project / "params.yaml").read_text() + "run: {max_concurrent: 1}\n")
+    marks.reset(hold=1)
+    sweep = start(project, "halrp", "run")
+    wait_for(lambda: marks.started(1), sweep)
+    wait_for(lambda: re.search(r"running +\w{8} .*watched order=A", run(project, "halrp", "status")), sweep)
+    wait_for(lambda: (project / "mlflow.db.lock").exists() and statuses(project) == ["RUNNING"], sweep)
     children = psutil.Process(sweep.pid).children(recursive=True)
     sweep.kill()
     sweep.wait()
-    (worker,) = (child for child in children if str(child.pid) == marks.started(2)[0][1])
+    (worker,) = (child for child in children if str(child.pid) == marks.started(1)[0][1])
     wait_for(lambda: not is_alive(worker), seconds=90)
     for child in children:  # Ray's agents take another minute to notice
         with suppress(psutil.NoSuchProcess):
             child.kill()
+    run(project, "halrp", "sync")
+    assert statuses(project) == ["KILLED"]
+    shutil.rmtree(project / ".store/live")
 
-    marks.reset(hold=3)
-    sweep = start(project, *single)
-    wait_for(lambda: marks.started(3), sweep)
-    assert (len(marks.started(1)), len(marks.started(2))) == (0, 1)
-    os.killpg(sweep.pid, signal.SIGINT)
-    output = finish(sweep, 130)
-    assert "Ctrl-C" in output and "watched order=A seed=0 fraction=0.25" in output and "Traceback" not in output
+    assert "SIGTERM" in stop(project, marks, 2, ["halrp", "run"], as_slurm_does, 143)
+    assert (len(marks.started(0)), len(marks.started(1))) == (0, 1)
+    assert [(run.info.status, run.data.tags["steps"]) for run in mlflow_runs(project / "mlflow.db")] == [
+        ("KILLED", "2")
+    ]
+
+    assert "Ctrl-C" in stop(project, marks, 3, ["halrp", "run"], lambda sweep, _: os.killpg(sweep.pid, SIGINT), 130)
+    assert statuses(project) == ["KILLED"]
 
     marks.reset()
-    run(project, "halrp", "run")
+    run(project, "halrp", "run", "--set", "run.max_concurrent=2")
     assert (len(marks.started(2)), len(marks.started(3))) == (3, 4)
     assert_same_results(project / "results", unbroken / "results")
     assert_one_finished_run_per_trial(project / "mlflow.db", project / "results")
+
+
+def test_a_stage_ends_when_dvc_alone_gets_a_signal(project, marks):
+    (project / "params.yaml").write_text((project / "params.yaml").read_text() + "run: {max_concurrent: 1}\n")
+    copy_stages(project)
+    stop(project, marks, 1, ["dvc", "repro"], lambda dvc, _: dvc.send_signal(SIGHUP), -SIGHUP)
+    assert statuses(project) == ["KILLED"]
 
 
 FAULTY = """
@@ -168,7 +211,7 @@ def test_failures_are_named_and_only_those_that_can_pass_are_retried(project):
     assert (project / "bug-tries").read_text() == "x"
     assert re.search(r"Retrying faulty:Hungry .* with more memory", output) and "Retrying faulty:Crashing" in output
     assert re.search(r"demo +pmnist-5k +\S+ \S+ +3 +0 +2 +0", run(project, "halrp", "status"))
-    assert sorted(run.info.status for run in mlflow_runs(project / "mlflow.db")) == ["FAILED"] * 2 + ["FINISHED"] * 3
+    assert statuses(project) == ["FAILED"] * 2 + ["FINISHED"] * 3
 
 
 def test_two_sweeps_on_one_store_at_once(project, marks, unbroken):
@@ -203,5 +246,5 @@ def test_tuning_stops_poor_settings_early_and_writes_a_params_file(project):
     assert tuned["methods"]["stl"] == {"lr": 2e-3} and tuned["data"] == {"tasks": 4} and "watched" in tuned["methods"]
     store = Store(str(project / ".store"))
     results = list(store.results({name.partition(".")[0] for name in store.files.names("results")}))
-    assert sorted(result["setup"]["recipe"]["lr"] for result in results) == [1e-7, 1e-6] + [2e-3] * 4
-    assert {value for result in results for step in result["steps"] for value in step["accuracy"]} == {None}
+    assert sorted(result.setup["recipe"]["lr"] for result in results) == [1e-7, 1e-6] + [2e-3] * 4
+    assert {value for result in results for step in result.steps for value in step.accuracy} == {None}

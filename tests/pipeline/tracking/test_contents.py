@@ -19,6 +19,7 @@ from pipeline.store.sweeps import Sweep
 from pipeline.tracking.artifacts import matrix_image
 from pipeline.tracking.catalogue import Catalogue
 from pipeline.tracking.experiments import open_client
+from pipeline.tracking.sync import sync
 from pipeline.worker.trial import Placement, TrialRun
 from tests.pipeline.tracking.mirrors import assert_mirrors, plan, runs, track, with_settings
 from tests.results import HOSTILE
@@ -79,6 +80,18 @@ def test_figures_equal_the_tables(database, store, monkeypatch):
         for name in ("group_acc", "group_bwt", "group_increment", "mopd", "aopd"):
             assert run.data.metrics[name] == pytest.approx(summary[row["method"]][name.removeprefix("group_")])
         assert run.data.tags["sweep"] == sweep.id and run.data.tags["mlflow.source.git.commit"] == "c0ffee"
+
+
+def test_the_class_scenario_is_a_group_of_its_own_with_the_accuracy_given_the_task(database, store):
+    for scenario in ("task", "class"):
+        fill(store, plan("both", orders=1, seeds=1, scenario=scenario))
+    sync(store, database)
+    found = {run.data.params["scenario"]: run.data for run in runs(database, "both")}
+    assert (
+        found["class"].tags["group"] == "halrp fraction=1.0 scenario=class" and "task_acc" not in found["task"].metrics
+    )
+    last = store.steps(found["class"].tags["trial"])[-1]
+    assert found["class"].metrics["task_acc"] == pytest.approx(np.mean(last.task_accuracy))
 
 
 def test_names_stay_text(database, store):
