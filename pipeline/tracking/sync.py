@@ -10,7 +10,7 @@ from pipeline.store.sweeps import Sweep
 from pipeline.store.trials import Store
 from pipeline.tracking.experiments import open_client, our_experiments, pages
 from pipeline.tracking.location import database_file
-from pipeline.tracking.mirroring import STORE_ID, Mirror, owner_of
+from pipeline.tracking.mirror import STORE_ID, Mirror, owner_of
 from pipeline.tracking.runs import OWNER
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from pipeline.errors import Interrupted, interrupted_by, stopped_by_signals
 from pipeline.plan import Plan, Trial
 from pipeline.store.trials import Store
 from pipeline.tracking.experiments import open_client, our_experiments
-from pipeline.tracking.mirroring import Mirror
+from pipeline.tracking.mirror import Mirror
 from pipeline.tracking.sync import describe_problems, mirror_experiment
 
 PAUSE_SECONDS = 1

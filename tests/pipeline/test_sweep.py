@@ -205,7 +205,8 @@ def test_failures_are_named_and_only_those_that_can_pass_are_retried(project):
         run: {cpus_per_trial: 0.5, max_concurrent: 1}
     """)
     output = run(project, "halrp", "run", status=1)
-    assert "2 of 5 trials did not finish" in output and not (project / "results/summary.parquet").exists()
+    assert "2 of 5 trials did not finish" in output
+    assert sorted(table(project / "results", "summary")["method"]) == ["faulty:Crashing", "faulty:Hungry", "stl"]
     assert re.search(r"faulty:Buggy order=A seed=0 fraction=0.1 \[\w+\]: KeyError: 'a typo'", output)
     assert re.search(r"wild order=A seed=0 fraction=0.1 \[\w+\]: The loss is not finite", output)
     assert (project / "bug-tries").read_text() == "x"

@@ -14,7 +14,7 @@ from pipeline.errors import Interrupted
 from pipeline.store.records import write_record
 from pipeline.store.trials import HEARTBEAT_SECONDS, Store
 from pipeline.tracking.experiments import open_client
-from pipeline.tracking.mirroring import Mirror
+from pipeline.tracking.mirror import Mirror
 from pipeline.tracking.sync import sync
 from pipeline.tracking.tracker import Tracker
 from tests.pipeline.tracking.mirrors import assert_mirrors, contents, plan, runs, track, with_settings
@@ -93,7 +93,7 @@ def test_sync_deletes_the_runs_that_were_removed_behind_mlflows_back(database, s
     halrp("sync")
     halrp("store", "remove", "--sweep", "gone", "--yes", "--tracking-uri", "sqlite:///elsewhere.db")
     assert len(runs(database, "gone")) == 4
-    sync(store, database)
+    halrp("sync")
     assert runs(database, "gone") == []
 
 
