@@ -75,7 +75,7 @@ class Backbone:
 
     @staticmethod
     def from_json(values: dict[str, Any]) -> "Backbone":
-        sequences = {"shape": tuple(values["shape"]), "drawn": tuple(values.get("drawn", ()))}
+        sequences: dict[str, Any] = {"shape": tuple(values["shape"]), "drawn": tuple(values.get("drawn", ()))}
         return Backbone(**values | sequences)
 
 
@@ -163,7 +163,7 @@ class Plan:
 
     @staticmethod
     def from_json(values: dict[str, Any]) -> "Plan":
-        records = {
+        records: dict[str, Any] = {
             "model": Backbone.from_json(values["model"]),
             "tasks": [TaskDefinition(**task) for task in values["tasks"]],
             "orders": {name: tuple(order) for name, order in values["orders"].items()},

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from typing import Any
 
 _IGNORED_FIELDS = {"ctx", "kind", "type_comment", "type_ignores"}
-_LOG_METHODS = {"debug", "info", "warning", "warn", "error", "exception", "critical", "log", "print", "write"}
-_LOGGER = re.compile(r"_*(log|logger|logging|getlogger|warnings|console|tqdm|stdout|stderr)", re.IGNORECASE)
+_LOG_METHODS = {"debug", "info", "warning", "warn", "error", "exception", "critical", "log", "print", "write", "echo"}
+_LOGGER = re.compile(r"_*(log|logger|logging|getlogger|warnings|console|click|tqdm|stdout|stderr)", re.IGNORECASE)
 _PURE_FUNCTIONS = {"len", "repr", "round", "str", "type"}
 _PURE_NODES = (ast.Attribute, ast.BinOp, ast.FormattedValue, ast.IfExp, ast.JoinedStr, ast.keyword, ast.UnaryOp)
 _TEXT_METHODS = {"format", "join", "strip"}
@@ -155,6 +155,9 @@ class _Silencer(ast.NodeTransformer):
         call = self.messages.error(node)
         if call:
             call.args = [_reduced(argument) if _is_text(argument) else argument for argument in call.args]
+            for keyword in call.keywords:
+                if keyword.arg in ("message", "msg") and _is_text(keyword.value):
+                    keyword.value = _reduced(keyword.value)
         return node
 
     def visit_Assert(self, node: ast.Assert) -> ast.AST:

@@ -113,4 +113,5 @@ class Result:
     def from_json(record: Record) -> "Result":
         steps = [Step.from_json(step) for step in record["steps"]]
         reused = Reuse(**record["reused"]) if record.get("reused") else None
-        return Result(**record | {"steps": steps, "reused": reused})
+        values: Record = record | {"steps": steps, "reused": reused}
+        return Result(**values)

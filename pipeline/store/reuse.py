@@ -11,7 +11,7 @@ from pipeline.store.trials import Store
 
 # What trials did before a setting existed, where that is not what the recipes now choose.
 FORMER_VALUES = {"running_statistics": "lagging"}
-_UNKNOWN_FILES = "code of a release that recorded no files"
+_UNKNOWN_FILES = "halrp itself (the earlier release did not record which files)"
 _BUILT_MODEL = "the built model's layers, attributes or buffers"
 
 
@@ -54,9 +54,10 @@ def _predecessors(old: Plan, new: Plan, trials: list[Trial]) -> Iterator[tuple[T
     """For each of `trials`, those of `old` that have the same data, order, seed, settings and weights."""
     if _conditions(old) != _conditions(new):
         return
-    of_model = changed_files(old, old.model.code, new, new.model.code)
+    common = changed_files(old, old.model.code, new, new.model.code)
+    common += changed_files(old, old.scoring, new, new.scoring)
     if old.model.structure not in ("", new.model.structure):
-        of_model.append(_BUILT_MODEL)
+        common.append(_BUILT_MODEL)
     keys = {(trial.method, _stream(old, trial)): trial.key for trial in old.trials}
     by_variant: dict[str, list[Trial]] = {}
     for trial in trials:
@@ -68,7 +69,7 @@ def _predecessors(old: Plan, new: Plan, trials: list[Trial]) -> Iterator[tuple[T
             settings = _former_settings(former, setup)
             if settings is None:
                 continue
-            changes = sorted({*of_model, *changed_files(old, former.code, new, setup.code)})
+            changes = sorted({*common, *changed_files(old, former.code, new, setup.code)})
             code = digest(former.code, old.model.to_json())
             for trial in members:
                 key = keys.get((name, _stream(new, trial)), trial.key)

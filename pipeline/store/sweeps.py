@@ -29,7 +29,7 @@ class Sweep:
         return Sweep(
             plan=Plan.from_json(record["plan"]),
             started=record["started"],
-            last_run=record.get("last_run", record["started"]),
+            last_run=record.get("last_run") or record["started"],
             settings=record.get("settings", {}),
             commit=record.get("commit"),
         )

@@ -126,9 +126,11 @@ def survey_model(name: str, shape: tuple[int, ...]) -> tuple[str, str, tuple[str
     Trainer(build_and_keep, shape, Recipe(), device="cpu").check()
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(1)
-        first, second = builds[0], build()
+        second = build()
+    first = builds[0]
 
-    facts, other_facts = describe(first), describe(second)
+    facts = describe(first)
+    other_facts = describe(second)
     names = facts.keys() | other_facts.keys()
     drawn = tuple(sorted(name for name in names if not _equal(facts.get(name), other_facts.get(name))))
     others = _stored_tensors(second)

@@ -1,17 +1,20 @@
 """What a trial's key covers, and what it leaves out."""
 
+import os
+
 import pytest
 
 from halrp import InputError
 from pipeline.config.loading import load_config
 from pipeline.digests.code import code_digest, user_files
 from pipeline.experiment import Experiment
+from pipeline.planning import make_model
 
 pytestmark = pytest.mark.usefixtures("workspace")
 
 
 def keys(*assignments):
-    plan = Experiment.create(load_config(None, ["data.tasks=3", *assignments])).plan
+    plan = Experiment.create(load_config(None, ["data.tasks=3", "sweep.methods=[halrp, stl]", *assignments])).plan
     return {str(trial): trial.key for trial in plan.trials}
 
 
@@ -82,6 +85,30 @@ def build():
         (workspace / "weight").write_text(value)
         found.append(keys("model=net:build", "pretrained=true"))
     assert found[0] == found[1] and changed(found[1], found[2]) == {"halrp", "stl"}
+
+
+def test_a_model_that_cannot_fit_is_refused_before_it_is_built(monkeypatch):
+    config = load_config(None, ["model=lenet"])
+    sysconf = os.sysconf
+    monkeypatch.setattr(os, "sysconf", lambda name: 2**18 if name == "SC_PHYS_PAGES" else sysconf(name))
+    with pytest.raises(InputError, match="model: lenet: lenet grows with the image"):
+        make_model(config, (3, 512, 512))
+
+
+def test_a_models_error_message_is_not_in_the_key(workspace):
+    source = """
+from torch import nn
+
+def build(shape):
+    if len(shape) != 3:
+        raise ValueError({message!r})
+    return nn.Sequential(nn.Flatten(), nn.Linear(784, 8))
+"""
+    found = []
+    for message in ("Images only.", "Images only!"):
+        (workspace / "net.py").write_text(source.format(message=message))
+        found.append(keys("model=net:build"))
+    assert found[0] == found[1]
 
 
 def test_a_grid_past_the_limit_is_refused():

@@ -27,6 +27,7 @@ def of(body):
         ("raise E(f'a: {\", \".join(x)}')", "raise E(f'b: {\"; \".join(x)}.')"),
         ("raise E(f'a {x.sum()}')", "raise E(f'b {x.sum():.2f}')"),
         ("message = 'a'\nraise E(message)", "message = f'b {x}'\nraise E(message)"),
+        ("raise E(message='a')", "raise E(message='b')"),
         ("assert x", "assert x, f'{x} is false'"),
         ("return x", "print('x is', x, file=sys.stderr, flush=True)\nreturn x"),
         ("if x:\n    pass", "if x:\n    logging.getLogger(__name__).info('x is %s', x)"),
