@@ -27,6 +27,8 @@ from halrp.registry import find_method, find_model, is_built_in, is_own, name_of
 from halrp.storage import saving, state
 from halrp.storage.atomic import write_atomically
 from halrp.storage.export import Classifier, exported
+from halrp.storage.onnx_export import exported_onnx
+from halrp.storage.peft_adapter import write_adapter
 from halrp.storage.saving import Description, TaskInfo
 from halrp.training.bodies import use_stock_layers
 from halrp.training.copying import copy_module, unwrapped
@@ -254,11 +256,19 @@ class Learner:
         return self.method.size()
 
     def export(self, task: str, path: str | PathLike[str], format: str = "torch") -> None:
-        """Write `network(task)` for `torch.export.load`. It takes uint8 if it learned such images, else float32."""
-        info = self.tasks[self.find(task)]
-        choose("format", format, ["torch"])
-        data = exported(self.network(task), info.shape, torch.uint8 if info.reading else torch.float32)
-        write_atomically(Path(path), data)
+        """Write `network(task)` as a file for `torch` or `onnx`, which takes uint8 if the task did, and else float32.
+
+        `peft` writes the task as an adapter's folder.
+        """
+        name = self.find(task)
+        info = self.tasks[name]
+        format = choose("format", format, ["torch", "onnx", "peft"])
+        if format == "peft":
+            write_adapter(Path(path), self.method, name, info)
+            return
+        convert = exported if format == "torch" else exported_onnx
+        dtype = torch.uint8 if info.reading else torch.float32
+        write_atomically(Path(path), convert(self.network(name), info.shape, dtype))
 
     def save(self, path: str | PathLike[str], embed_base: bool = False, with_examples: bool = False) -> None:
         """Write one safetensors file, with all that prediction and further learning need but the user's code.

@@ -55,7 +55,8 @@ class Method:
 
     def assemble(self, own: Tensors) -> nn.Module:
         """A task's network, from `self.shared` and the task's `own` tensors."""
-        return self.trainer.network(self.shared | own)
+        # A subclass may write to what it gets from here, so it gets a copy.
+        return self.trainer.network(self.shared | own, shared=type(self).assemble is Method.assemble)
 
     @property
     def forgets(self) -> bool:
@@ -73,6 +74,8 @@ class Method:
 
     def count(self, name: str, tensor: Tensor) -> int:
         """How many parameters a stored tensor counts for. Statistics, masks and indices count only as bytes."""
+        if name.startswith(REPLAY):
+            return tensor.numel()
         is_buffer = ".running_" in name or name.removeprefix("body.") in self.trainer.traits.constants
         return tensor.numel() if tensor.is_floating_point() and not is_buffer else 0
 

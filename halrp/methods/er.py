@@ -10,7 +10,7 @@ from torch import Tensor
 from halrp.blocks.heads import logits_in_one_pass, stacked
 from halrp.blocks.replay import Replay
 from halrp.data.examples import Examples, Task
-from halrp.method import REPLAY, Method, decayed
+from halrp.method import Method, decayed
 from halrp.network import Network, snapshot, split_head
 from halrp.settings import Settings, bounded
 from halrp.training.trainer import Group, Loss
@@ -79,6 +79,3 @@ class ER(Method):
 
     def joint_logits(self, examples: Examples) -> dict[str, Tensor]:
         return logits_in_one_pass(self, examples)
-
-    def count(self, name: str, tensor: Tensor) -> int:
-        return tensor.numel() if name.startswith(REPLAY) else super().count(name, tensor)

@@ -55,12 +55,14 @@ def use_stock_layers(module: nn.Module) -> None:
 class Bodies:
     """The `template`, which is never trained, and further bodies like it. What `build` returns is left as it is."""
 
-    def __init__(self, build: Callable[[], nn.Module], shape: tuple[int, ...], device: torch.device) -> None:
+    def __init__(
+        self, build: Callable[[], nn.Module], shape: tuple[int, ...], device: torch.device, pretrained: bool
+    ) -> None:
         self.build = build
         self.device = device
         self._inputs = probe_inputs(shape).to("cpu" if device.type == "meta" else device)
         body = self._built()
-        self.findings = inspect_body(body, self._inputs)
+        self.findings = inspect_body(body, self._inputs, pretrained)
         self.template = self._completed(body)
 
     def _built(self) -> nn.Module:

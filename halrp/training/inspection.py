@@ -86,11 +86,17 @@ def _close(first: Tensor, second: Tensor) -> bool:
     return torch.allclose(first, second, rtol=1e-4, atol=1e-5, equal_nan=True)
 
 
-def _frozen_modules(body: nn.Module) -> tuple[str, ...]:
-    """Those with buffers whose nearest parameters are all frozen: their own, else those of a module around them."""
+def _frozen_modules(body: nn.Module, pretrained: bool) -> tuple[str, ...]:
+    """Those with buffers whose nearest parameters are all frozen: their own, else those of a module around them.
+
+    A pretrained body's norm layers all keep their statistics. Those of a small batch would spoil its features.
+    """
     found = []
     for name, module in body.named_modules():
         if next(module.buffers(recurse=False), None) is None:
+            continue
+        if pretrained and isinstance(module, nn.modules.batchnorm._NormBase):
+            found.append(name)
             continue
         around = name
         while not (parameters := list(body.get_submodule(around).parameters())) and around:
@@ -136,10 +142,10 @@ def _layout(body: nn.Module, inputs: Tensor) -> torch.memory_format:
     raise InputError(f"The model cannot take float32 inputs of shape {tuple(inputs.shape[1:])}: {failure}")
 
 
-def inspect_body(body: nn.Module, inputs: Tensor) -> Findings:
+def inspect_body(body: nn.Module, inputs: Tensor, pretrained: bool) -> Findings:
     """`inputs` is a small batch. `body` stays as it is."""
     with warnings.catch_warnings(action="ignore"), torch.inference_mode(False):  # training repeats the warnings
-        traits = Traits(_layout(body, inputs), frozen=_frozen_modules(body))
+        traits = Traits(_layout(body, inputs), frozen=_frozen_modules(body, pretrained))
         network = _scratch(body, traits)
         with torch.no_grad():
             first, derived = _changed_by(network.body, lambda: network(inputs.clone()))

@@ -70,7 +70,7 @@ class Trainer:
         self.scalars: list[tuple[str, float]] = []  # what `log` was given
         self._networks: weakref.WeakSet[Network] = weakref.WeakSet()  # those that may be trained
         with self._seeded("template"):
-            self.bodies = Bodies(make_body, self.shape, self.device)
+            self.bodies = Bodies(make_body, self.shape, self.device, pretrained)
         self.template = self.bodies.template
         self.traits = self.bodies.findings.traits
         self.n_features = self.bodies.findings.n_features
