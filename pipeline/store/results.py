@@ -49,9 +49,6 @@ class Step:
         """The mean of each epoch, over all phases."""
         return [loss for _, losses in self.history for loss in losses]
 
-    def __getitem__(self, name: str) -> Any:
-        return getattr(self, name)
-
     def to_json(self) -> Record:
         return dict(vars(self))
 
@@ -101,9 +98,6 @@ class Result:
 
     def model_files(self) -> set[str]:
         return {name for reference in (self.model or {}).values() for name in reference.values()}
-
-    def __getitem__(self, name: str) -> Any:
-        return getattr(self, name)
 
     def to_json(self) -> Record:
         steps = [step.to_json() for step in self.steps]

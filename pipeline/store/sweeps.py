@@ -1,9 +1,7 @@
 """The store's record of a sweep: its plan, and how and when it was run."""
 
 import subprocess
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 from pipeline.plan import Plan
 from pipeline.store.records import Record
@@ -20,9 +18,6 @@ class Sweep:
     @property
     def id(self) -> str:
         return self.plan.id
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter((self.started, self.plan))
 
     @staticmethod
     def from_json(record: Record) -> "Sweep":

@@ -29,7 +29,8 @@ def test_a_store_gives_its_tables_and_its_models(sample):
     (sweep,) = store.sweeps()
     plan = sweep.plan
     assert (sample / f"store/sweeps/{plan.digest}.json").exists()  # so its id never changes
-    for name in ("accuracy", "ranks", "resources", "trials"):
+    later = ["losses"] if (sample / "tables/losses.parquet").exists() else []
+    for name in ("accuracy", "ranks", "resources", "trials", *later):
         stored = table(sample / "tables", name)
         assert len(stored) and evaluate(plan, store)[name].to_pandas()[stored.columns].equals(stored)
     for trial in plan.trials:
@@ -41,8 +42,10 @@ def test_tables_give_a_report(sample):
     assert result.exit_code == 0 and f"{table(sample / 'tables', 'summary')['acc'][0]:.2f}" in result.output
 
 
+@pytest.mark.filterwarnings("ignore:Task third ended")  # two images teach nothing
 def test_a_saved_model_predicts_as_it_did_and_goes_on_learning(sample):
-    learner, images = Learner.load(sample / "model.safetensors", build), torch.arange(1568).view(2, 1, 28, 28).byte()
+    learner = Learner.load(sample / "model.safetensors", build)
+    images = torch.arange(1568).view(2, 1, 28, 28).byte()
     for task, expected in json.loads((sample / "probabilities.json").read_text()).items():
         torch.testing.assert_close(learner.predict(task, images), torch.tensor(expected), atol=1e-5, rtol=0)
     learner.learn("third", images, ["a", "b"])
