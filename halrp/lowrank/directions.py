@@ -15,7 +15,7 @@ from halrp.network import Tensors
 Directions = Literal["gradient", "random"]
 
 _MOST_TIMES_MEAN_RANK = 5
-_GAIN = 1.0
+_GAIN = 2.0
 
 
 @torch.enable_grad()
