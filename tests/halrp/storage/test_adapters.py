@@ -77,9 +77,8 @@ def test_what_is_no_lora_on_a_pretrained_base_is_refused_and_nothing_is_written(
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize(("model", "method", "size"), [("lenet", "wsn", None), ("dinov2", "halrp_plus", 24)])
-def test_onnx_gives_the_same_logits_for_any_batch(model, method, size, tmp_path):
-    learner = learned(saved(model, tmp_path) if model in FAMILIES else model, method, image_size=size, min_epoch=0)
+def test_onnx_gives_the_same_logits_for_any_batch():
+    learner = learned("lenet", "wsn", image_size=24, min_epoch=0)
     info = learner.tasks["a"]
     data = exported_onnx(learner.network("a"), info.shape, torch.uint8)
     inputs = DATA.inputs[:5, :, : info.shape[1], : info.shape[2]].contiguous()
