@@ -59,7 +59,7 @@ def size_and_time(entries: Sequence[Entry]) -> Sheet:
         values = column(entries, name)
         axes.hlines(range(len(entries)), 0, values, canvas.COLOURS[0], linewidth=0.6 * 72 * _ROW)
         for row, value in enumerate(values):
-            axes.text(max(value, 0), row, f" {number(value, digits)}", va="center", size=8.5)
+            axes.text(max(value, 0), row, f"\N{NO-BREAK SPACE}{number(value, digits)}", va="center", size=8.5)
         limit = (values.max() or 1) * sheet.panel_width / (sheet.panel_width - 0.45)
         axes.set(title=title, xlabel=unit, xlim=(min(values.min(), 0), max(limit, 1e-3)))
     return sheet

@@ -127,7 +127,7 @@ def ranks(entries: Sequence[Entry]) -> Sheet:
         axes.barh(rows, own["rank_mean"], 0.62, color=canvas.COLOURS[6])
         axes.hlines(rows, own["rank_min"], own["rank_max"], canvas.INK, linewidth=1)
         for row, mean, end, full in zip(rows, own["rank_mean"], own["rank_max"], own["full_rank_max"], strict=True):
-            axes.text(end, row, f" {mean:.1f} of {full}", va="center", size=8.5)
+            axes.text(end, row, f"\N{NO-BREAK SPACE}{mean:.1f} of {full}", va="center", size=8.5)
         limit = most * sheet.panel_width / (sheet.panel_width - 0.9)
         axes.set(xlabel="rank", xlim=(0, limit), ylim=(len(layers) - 0.5, -0.5))
         axes.xaxis.set_major_locator(canvas.few_ticks(integer=True))
