@@ -1,6 +1,5 @@
 """Result folders from synthetic stores, the command line in this process, and a browser to look at pages."""
 
-import shlex
 import shutil
 from contextlib import contextmanager
 from pathlib import Path
@@ -32,11 +31,6 @@ def halrp(*arguments, status=0, answer=None):
     result = CliRunner().invoke(main, list(map(str, arguments)), input=answer, catch_exceptions=False)
     assert result.exit_code == status, result.output
     return result.output
-
-
-def shell(line, status=0):
-    """A line that starts with `halrp`."""
-    return halrp(*shlex.split(line, comments=True)[1:], status=status)
 
 
 def train_here(experiment):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import PurePath
 
 from halrp.errors import InputError, choose
-from pipeline.actions.rebuild import OpenStore, read_merged
+from pipeline.actions.sources import OpenStore, read_merged
 from pipeline.console import console, print_table
 from pipeline.report.formats import FORMATS
 from pipeline.report.tables import paired

@@ -13,7 +13,7 @@ from halrp.errors import InputError, choose
 from pipeline import workspace
 from pipeline.actions import running
 from pipeline.actions.context import chosen_store
-from pipeline.actions.rebuild import read_source
+from pipeline.actions.sources import read_source
 from pipeline.config.loading import find_file, load_config
 from pipeline.results.grids import grids
 from pipeline.results.paired import METRICS, SETTING, differences

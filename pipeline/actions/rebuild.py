@@ -1,40 +1,20 @@
 """`halrp report`: the report and its parts, from results folders or from the sweeps in the store."""
 
-import re
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 
 from halrp.errors import InputError
 from pipeline import workspace
+from pipeline.actions.sources import OpenStore, is_id, read_merged
 from pipeline.console import console
 from pipeline.report.publishing import print_results, publish, report_files
 from pipeline.results.folder import METRICS, REPORT, TABLE_FILES, ResultsFolder
-from pipeline.results.merge import merge
 from pipeline.results.schemas import STUDY
 from pipeline.results.summary import aggregate, print_summary
-from pipeline.results.tables import Tables, evaluate
+from pipeline.results.tables import Tables
 from pipeline.store.trials import Store
 
-OpenStore = Callable[[], Store]  # only an id needs the store, and params.yaml to find it
 REPORTS = "report"
 _PART_FOLDERS = ("tables", "figures")
-
-
-def is_id(source: str) -> bool:
-    """A folder of that name comes first."""
-    return re.fullmatch(r"[0-9a-fA-F]{4,32}", source) is not None and not Path(workspace.output(source)).exists()
-
-
-def read_source(source: str, open_store: OpenStore) -> Tables:
-    """The per-trial tables of a results folder, a URI or a sweep's id."""
-    if not is_id(source):
-        return ResultsFolder(source).tables()
-    store = open_store()
-    return evaluate(store.sweep(source).plan, store)
-
-
-def read_merged(sources: Sequence[str], open_store: OpenStore) -> Tables:
-    return merge({source: read_source(source, open_store) for source in sources})
 
 
 def _from_store(source: str, store: Store, out: str | None, force: bool) -> tuple[Tables, ResultsFolder]:

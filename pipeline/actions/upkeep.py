@@ -8,7 +8,7 @@ from typing import Any
 
 from halrp.errors import InputError
 from pipeline import stage_files
-from pipeline.actions import housekeeping, rebuild
+from pipeline.actions import housekeeping
 from pipeline.actions.context import announced_config, chosen_store, local_config
 from pipeline.tracking import server
 from pipeline.tracking.location import tracking_uri
@@ -42,6 +42,8 @@ def remove_trials(
     choose = partial(housekeeping.select, prefixes=keys, filters=filters)
     removed = housekeeping.remove(store, choose, agreed, _chosen_uri(uri))
     if removed:
+        from pipeline.actions import rebuild  # drawing takes half a second to import
+
         stage_files.forget_outdated()
         rebuild.refresh(store, removed)
 

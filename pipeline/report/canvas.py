@@ -236,6 +236,6 @@ def name_lines(axes: Axes, ends: Sequence[tuple[str, float, Style]]) -> None:
     wanted = (scale.transform(np.array([value for _, value, _ in ends])) - low) / (high - low)
     common: Style = {"transform": axes.transAxes, "clip_on": False, "scalex": False, "scaley": False}
     for (name, _, line), start, place in zip(ends, wanted, spread(wanted, LABEL_HEIGHT / height), strict=True):
-        leader = line | common | {"linewidth": 0.6, "linestyle": "-", "markevery": [1]}
+        leader: Style = line | common | {"linewidth": 0.6, "linestyle": "-", "markevery": [1]}
         axes.plot([1, 1 + 0.25 / width], [start, place], **leader)
         axes.text(1 + 0.34 / width, place, shortened(name), transform=axes.transAxes, va="center", size=8.5)

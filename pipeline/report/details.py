@@ -25,7 +25,8 @@ def _heat_map(axes: Axes, values: np.ndarray, colours: ScalarMappable, left: int
     extent = left - 0.5, left + columns - 0.5, top + rows - 0.5, top - 0.5
     axes.spines[:].set_visible(False)
     axes.tick_params(length=0)
-    axes.imshow(values, colours.cmap, colours.norm, aspect="auto", interpolation="none", extent=extent)
+    norm = Normalize(*colours.get_clim())
+    axes.imshow(values, colours.cmap, norm, aspect="auto", interpolation="none", extent=extent)
 
 
 def _write_values(axes: Axes, values: np.ndarray, colours: ScalarMappable, left: int, top: int, width: float) -> None:

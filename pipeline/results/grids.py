@@ -84,8 +84,8 @@ def _average_accuracies(cells: pa.Table) -> dict[str, float]:
 
 def _complete_part(present: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Which orders and seeds of `present[order, seed]` to keep, so that no hole is left. The emptiest go first."""
-    orders = present.any(axis=1)
-    seeds = present.any(axis=0)
+    orders = np.ones(present.shape[0], bool)
+    seeds = np.ones(present.shape[1], bool)
     while not present[np.ix_(orders, seeds)].all():
         empty_orders = np.where(orders, 1 - present[:, seeds].mean(axis=1), 0)
         empty_seeds = np.where(seeds, 1 - present[orders].mean(axis=0), 0)

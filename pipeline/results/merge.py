@@ -69,8 +69,8 @@ def _telling_keys(meanings: list[Row], changed: set[str]) -> list[str]:
 
 
 def _label_methods(sweeps: dict[str, Tables]) -> dict[str, Tables]:
-    families: dict[Hashable, dict[tuple[str, str], Row]] = {}
-    changed: dict[Hashable, set[str]] = {}
+    families: dict[tuple[str, ...], dict[tuple[str, str], Row]] = {}
+    changed: dict[tuple[str, ...], set[str]] = {}
     inputs = {}
     for source, tables in sweeps.items():
         tasks = tables["tasks"].to_pylist()

@@ -65,13 +65,20 @@ class Output:
 
     def claim(self, names: Iterable[str]) -> None:
         """Refuse, before the work, what `write` would refuse after it."""
-        probe = f".{uuid.uuid4().hex}.writable"
         try:
             self._refuse_foreign(names, self.record())
-            self.files.write(probe, b"")
-            self.files.remove(probe)
+            self._probe()
         except OSError as error:
             raise InputError(f"--out: cannot write to {self.location}: {error}") from error
+
+    def _probe(self) -> None:
+        """Leaves nothing behind, not even the folder."""
+        files = self.files
+        if isinstance(files, LocalFiles):
+            files = LocalFiles(str(next(each for each in (files.root, *files.root.parents) if each.exists())))
+        name = f".{uuid.uuid4().hex}.writable"
+        files.write(name, b"")
+        files.remove(name)
 
     def holds(self, contents: Mapping[str, bytes]) -> bool:
         return all(self.files.read(name) == data for name, data in contents.items())

@@ -7,6 +7,8 @@ from typing import Any
 
 def setting_text(value: Any) -> str:
     """As it would be written after `--set`."""
+    if isinstance(value, float):
+        return repr(value).removesuffix(".0")
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 

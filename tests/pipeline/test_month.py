@@ -75,7 +75,7 @@ def test_a_month_later_every_sweep_comes_back_compares_and_gives_its_models(work
 
     halrp("save", "--sweep", three, "--method", "halrp", "--seed", "1")
     key = table(f"report/{three}", "trials").query("method == 'halrp' and seed == 1").trial.item()
-    (logged,) = (each for each in mlflow_runs("mlflow.db", "month") if each.data.tags["trial"] == key)
+    (logged,) = (each for each in mlflow_runs("mlflow.db") if each.data.tags["trial"] == key)
     prepare_environment()
     import mlflow
 

@@ -121,7 +121,7 @@ def test_a_task_at_chance_is_named_with_the_likely_cause():
 
 
 def test_without_the_task_both_accuracies_are_shown():
-    output = halrp("run", "--set", "sweep.scenario=class", "--set", "sweep.methods=finetune")
+    output = halrp("run", "--set", "sweep.scenario=class", "--set", "train.lr=1e-12")
     final = table("results", "accuracy").query("step == 1")
     (row,) = table("results", "summary").itertuples()
     assert (row.scenario, row.acc, row.task_acc) == ("class", final.accuracy.mean(), final.task_accuracy.mean())

@@ -78,6 +78,13 @@ def test_a_users_file_stops_a_command_before_its_work(monkeypatch, command, name
     assert contents(".") == {name: text.encode()}
 
 
+def test_a_place_that_cannot_be_written_is_refused_and_a_refusal_leaves_no_folder():
+    Path("file").touch()
+    assert "cannot write to" in halrp("run", "--out", "file/results", status=2)
+    halrp("run", "--set", "methods.halrp.alhpa=1", status=2)
+    assert not Path("results").exists()
+
+
 def sweep(**grid):
     plan = synthetic_plan(**{"methods": 2, "orders": 1, "seeds": 2, "fractions": [1.0], "tasks": 2} | grid)
     synthetic_store(Path(".store").absolute(), plan)
