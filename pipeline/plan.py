@@ -104,6 +104,7 @@ class Plan:
     scoring: str = ""  # digest of the code that scores, which is no part of a trial's key
     files: dict[str, dict[str, str]] = field(default_factory=dict)  # by digest of code: the digest of each of its files
     scenario: str = "task"  # under "class", the task is not given at test time
+    libraries: dict[str, str] = field(default_factory=dict)  # the versions of those that build models
 
     @property
     def identify(self) -> bool:
@@ -159,6 +160,7 @@ class Plan:
             "scoring": self.scoring,
             "files": self.files,
             "scenario": self.scenario,
+            "libraries": self.libraries,
         }
 
     @staticmethod

@@ -1,6 +1,8 @@
 """Make a sweep's plan: its trials, each keyed by a hash of all that decides its result."""
 
 import itertools
+from contextlib import suppress
+from importlib import metadata
 
 import numpy as np
 
@@ -79,6 +81,14 @@ def _files(model: Backbone, setups: dict[str, Setup], scoring: str) -> dict[str,
     return files
 
 
+def _libraries() -> dict[str, str]:
+    versions = {}
+    for name in ("torch", "torchvision", "transformers", "timm"):
+        with suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name).partition("+")[0]
+    return versions
+
+
 def _make_split(prepared: Prepared, rows: Arrays, seed: int, fraction: float, splits: tuple[str, ...]) -> Split:
     digests = []
     examples = []
@@ -134,6 +144,7 @@ def make_plan(config: Config, setups: dict[str, Setup], prepared: Prepared, rows
         splits=splits,
         trials=trials,
         scoring=scoring,
+        libraries=_libraries(),
         scenario=sweep.scenario,
         files=_files(model, setups, scoring),
     )

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, replace
 from typing import Any
 
+from pipeline.digests.code import PROJECT
 from pipeline.digests.content import digest
 from pipeline.plan import Plan, Setup, Trial
 from pipeline.store.results import Result, Reuse
@@ -12,7 +13,7 @@ from pipeline.store.trials import Store
 # What trials did before a setting existed, where that is not what the recipes now choose.
 FORMER_VALUES = {"running_statistics": "lagging"}
 _UNKNOWN_FILES = "halrp itself (the earlier release did not record which files)"
-_BUILT_MODEL = "the built model's layers, attributes or buffers"
+_MODEL_CODE = ("halrp/models/", "halrp/checkpoints/")
 
 
 def changed_files(old: Plan, old_code: str, new: Plan, new_code: str) -> list[str]:
@@ -46,18 +47,30 @@ def _conditions(plan: Plan) -> list[Any]:
     return [plan.seeding, plan.scenario, model.identity()["name"], model.shape, model.pretrained, model.weights]
 
 
+def _common_changes(old: Plan, new: Plan) -> list[str] | None:
+    """Those that reach all methods. None if the two plans differ in more than code."""
+    if _conditions(old) != _conditions(new):
+        return None
+    changes = changed_files(old, old.model.code, new, new.model.code)
+    if old.model.structure not in ("", new.model.structure):
+        shared = old.libraries.keys() & new.libraries.keys()
+        upgraded = sorted(name for name in shared if old.libraries[name] != new.libraries[name])
+        builders = [name for name in changes if name.startswith(_MODEL_CODE) or name.split("/")[0] not in PROJECT]
+        if not upgraded and not builders:  # so it has read something else from a file
+            return None
+        changes += [*upgraded, "the built model's layers or attributes"]
+    return changes + changed_files(old, old.scoring, new, new.scoring)
+
+
 def _stream(plan: Plan, trial: Trial) -> tuple[Any, ...]:
     return plan.orders[trial.order], trial.seed, tuple(plan.split(trial).digests)
 
 
 def _predecessors(old: Plan, new: Plan, trials: list[Trial]) -> Iterator[tuple[Trial, Reuse]]:
     """For each of `trials`, those of `old` that have the same data, order, seed, settings and weights."""
-    if _conditions(old) != _conditions(new):
+    common = _common_changes(old, new)
+    if common is None:
         return
-    common = changed_files(old, old.model.code, new, new.model.code)
-    common += changed_files(old, old.scoring, new, new.scoring)
-    if old.model.structure not in ("", new.model.structure):
-        common.append(_BUILT_MODEL)
     keys = {(trial.method, _stream(old, trial)): trial.key for trial in old.trials}
     by_variant: dict[str, list[Trial]] = {}
     for trial in trials:
@@ -74,7 +87,7 @@ def _predecessors(old: Plan, new: Plan, trials: list[Trial]) -> Iterator[tuple[T
             for trial in members:
                 key = keys.get((name, _stream(new, trial)), trial.key)
                 if key != trial.key:
-                    yield trial, Reuse(key, code, changes or ["the settings that exist"], settings)
+                    yield trial, Reuse(key, code, changes or ["the list of settings"], settings)
 
 
 def find_outdated(

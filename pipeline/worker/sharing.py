@@ -1,12 +1,15 @@
 """Compute once what several trials have in common, such as a first task."""
 
+import inspect
+import logging
 import math
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, is_dataclass
 from functools import cache
-from types import FunctionType
+from pathlib import PurePath
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from torch import Tensor
@@ -14,7 +17,7 @@ from torch import Tensor
 from halrp.data.examples import Task
 from halrp.network import Tensors
 from halrp.training.trainer import Phase, Trainer
-from pipeline.digests.code import code_digest
+from pipeline.digests.code import PROJECT, code_digest
 from pipeline.digests.content import digest
 from pipeline.store.files import Files
 from pipeline.store.records import read_record, write_record
@@ -22,6 +25,7 @@ from pipeline.store.tensors import Packer, read_parts
 from pipeline.store.trials import MODELS, SHARED, SHARED_TENSORS
 from pipeline.worker.meter import Meter, Peaks
 
+_NO_STATE = (ModuleType, logging.Logger, PurePath)
 loaded_code = cache(code_digest)  # a worker imports a module once, and so hashes it once
 
 
@@ -46,6 +50,29 @@ def _definition(thing: Any) -> list[str]:
     return [thing.__module__, thing.__qualname__, loaded_code(thing.__module__)]
 
 
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names_in(constant)
+
+
+def _globals_of(phase: Phase) -> dict[str, Any]:
+    """The variables of its module that a user's phase reads, or a function that it calls. A method may set them."""
+    if phase.__module__.partition(".")[0] in PROJECT:
+        return {}
+    module = vars(sys.modules[phase.__module__])
+    found: dict[str, Any] = {}
+    waiting: list[Any] = [phase]
+    while waiting:
+        function = inspect.unwrap(waiting.pop())
+        if isinstance(function, FunctionType) and function.__globals__ is module:
+            new = {name: module[name] for name in _names_in(function.__code__) if name in module and name not in found}
+            found |= new
+            waiting += new.values()
+    return {name: value for name, value in found.items() if not (callable(value) or isinstance(value, _NO_STATE))}
+
+
 @dataclass
 class SharedWork:
     """A trainer's cache. It looks for a result in the store first, and charges what it finds at its original cost."""
@@ -64,7 +91,7 @@ class SharedWork:
             return compute()
         try:
             with self.meter.paused():
-                inputs = [_definition(phase), task.key, self._identity(arguments)]
+                inputs = [_definition(phase), task.key, self._identity([arguments, _globals_of(phase)])]
         except _Unnameable:
             return compute()
         _, tensors = self.once(trainer, task.name, inputs, lambda: (None, compute()))

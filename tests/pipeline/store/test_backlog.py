@@ -77,9 +77,25 @@ def test_only_a_trial_with_the_same_settings_data_and_weights_is_reused():
         replace(new, seeding="position"),
         replace(new, model=replace(old.model, weights="other")),
         replace(new, model=replace(old.model, pretrained=True)),
+        replace(new, scenario="class"),
         replace(new, splits={name: replace(split, digests=split.digests[::-1])}),
     ):
         assert reusable(other) == 0
+
+
+def test_a_model_that_is_built_otherwise_is_reused_only_if_its_code_or_a_library_is_the_cause():
+    old = synthetic_plan(["stl"], 1, 1, [1.0], tasks=2)
+    files = {"net.py": "1", "halrp/method.py": "1"}
+    old = replace(old, model=replace(old.model, code="old", structure="a"), files={"old": files})
+    store = Store("store")
+    fill(store, replace(old, libraries={"torch": "2.11"}))
+
+    def reusable(edited, torch="2.11"):
+        model = replace(old.model, code="new", structure="b")
+        plan = replace(changed(old), model=model, files={"new": files | {edited: "2"}}, libraries={"torch": torch})
+        return bool(find_backlog(plan, store).outdated)
+
+    assert reusable("net.py") and reusable("halrp/method.py", torch="2.13") and not reusable("halrp/method.py")
 
 
 @pytest.mark.parametrize("statistics", [None, "lagging"])

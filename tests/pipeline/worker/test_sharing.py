@@ -31,6 +31,14 @@ def scaled(trainer, task, scale):
 def through(trainer, task, holder):
     return scaled(trainer, task, holder() if callable(holder) else holder.scale)
 
+STATE = {{}}
+
+def read_state():
+    return STATE["scale"]
+
+def from_global(trainer, task):
+    return scaled(trainer, task, read_state())
+
 def large(trainer, task):
     torch.ones(75_000_000).sum()
     return train_whole(trainer, task)
@@ -42,7 +50,7 @@ class Scaled(Method):
         return scaled(trainer, task, self.settings.scale)
 
     def learn(self, task):
-        scale = self.settings.scale
+        scale = STATE["scale"] = self.settings.scale
 
         def closure(trainer, task):
             return scaled(trainer, task, scale)
@@ -71,6 +79,7 @@ def two_variants(arguments, other=-1.0):
         "through, task, SimpleNamespace(scale=scale)",
         "through, task, self.settings",
         "scaled, task, scale",
+        "from_global, task",
     ],
 )
 def test_a_variant_never_gets_anothers_phase(arguments):
