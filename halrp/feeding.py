@@ -1,5 +1,6 @@
 """How a `Learner` brings each task's data to its model, when the user says nothing of it."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -26,7 +27,7 @@ class Feeding:
     bit_depth: int | None
 
     def new_task(
-        self, name: str, data: Any, labels: Any, transform: Transform | None, first: TaskInfo | None
+        self, data: Any, labels: Any, transform: Transform | None, first: TaskInfo | None
     ) -> tuple[TaskInfo, Examples, list[str]]:
         """With notes on files that were passed over. Later tasks are fed like the `first`."""
         if transform is not None and type(transform) not in (Transform, Resizing):
@@ -35,8 +36,6 @@ class Feeding:
         gathered = gather_task(data, labels, reading, shape=first.shape if first else None)
         inputs = gathered.inputs
         classes = sorted(set(gathered.labels))
-        if len(classes) < 2:
-            raise InputError(f"Task {name!r} has only the class {classes[0]!r}; it needs at least 2.")
         info = TaskInfo(classes, tuple(inputs.shape[1:]), {}, _reading_of(gathered), values=range_of(inputs))
         fields = self._like(first, info) if first else self._as_stated(info)
         if transform is not None:
@@ -132,3 +131,24 @@ def labelled_for(task: str, info: TaskInfo, data: Any, labels: Any) -> tuple[Ten
     if unknown:
         raise InputError(f"Task {task!r} has no class {min(unknown)!r}, only {info.classes!r:.200}.")
     return _fitted(task, info, gathered.inputs), [classes[str(label)] for label in gathered.labels]
+
+
+def _effect(info: TaskInfo) -> list[float]:
+    """What the task's transform does to pixels from 0 to 1."""
+    transform = Resizing(**rescaled(info.transform, 1 / (_white(info) or 1)))
+    permutation = -1 if transform.permutation is None else transform.permutation
+    return [permutation, *(round(value, 6) for value in (*transform.mean, *transform.std))]
+
+
+def examples_for_all(tasks: Mapping[str, TaskInfo], data: Any) -> Examples:
+    """Inputs of any task, as all of them take theirs. The labels mean nothing."""
+    name = max(sorted(tasks), key=lambda each: tasks[each].shape[0])  # colour, where any task has it
+    for other, info in tasks.items():
+        if _effect(info) != _effect(tasks[name]):
+            raise InputError(
+                f"Tasks {name!r} and {other!r} normalise or permute their inputs differently, "
+                "so an input cannot be read without its task. Name the task."
+            )
+    inputs = inputs_for(name, tasks[name], data)
+    labels = torch.zeros(len(inputs), dtype=torch.long, device=inputs.device)
+    return Examples(inputs, labels, Resizing(**tasks[name].transform))

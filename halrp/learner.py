@@ -18,7 +18,7 @@ from halrp.checkpoints import loading
 from halrp.checkpoints.sources import is_checkpoint, is_on_hub
 from halrp.data.examples import Examples, Label, Task, Transform
 from halrp.errors import InputError, chance_message, choose, is_above_chance, suggestion
-from halrp.feeding import Feeding, fed_shape, inputs_for, labelled_for
+from halrp.feeding import Feeding, examples_for_all, fed_shape, inputs_for, labelled_for
 from halrp.inputs import Resizing, check_image_size, rows_per_block
 from halrp.method import Method, Size
 from halrp.network import Tensors, snapshot
@@ -40,6 +40,7 @@ ModelSource = nn.Module | Callable[..., nn.Module] | str
 
 _CHECKED_EXAMPLES = 256  # at most, to see that a task was learned at all
 _CHECKED_AT_ONCE = 16
+_IDENTIFIED_AT_ONCE = 2048
 
 
 class Learner:
@@ -47,6 +48,7 @@ class Learner:
 
     `model` maps a batch to features: an `nn.Module`, which is copied, a callable that builds one, or a name as in
     `params.yaml`. With `pretrained`, its weights are the base. `image_size` is the side at which it gets images.
+    `identify=False` saves what `identify` needs, where the task will always be known.
     `settings` replace the values of the recipe and of the method, as in `epochs=5, task_increment=0.01`.
     """
 
@@ -59,6 +61,7 @@ class Learner:
         pretrained: bool = False,
         image_size: int | None = None,
         bit_depth: int | None = None,
+        identify: bool = True,
         seed: int = 0,
         device: str | torch.device = "auto",
         progress: bool = True,
@@ -80,6 +83,7 @@ class Learner:
         self.pretrained = pretrained or is_checkpoint(model)
         self.image_size = None if image_size is None else check_image_size(image_size, "image_size")
         self.bit_depth = bit_depth
+        self._identify = identify
         self.seed = seed
         self.device = pick_device(device)
         self.progress = progress
@@ -96,7 +100,15 @@ class Learner:
         self.recipe, self.settings = resolve(self._kind, values, chosen, self.device.type == "cpu")
 
     def _new_method(self, build: Callable[[], nn.Module], shape: tuple[int, ...]) -> Method:
-        trainer = Trainer(build, shape, self.recipe, seed=self.seed, device=self.device, pretrained=self.pretrained)
+        trainer = Trainer(
+            build,
+            shape,
+            self.recipe,
+            seed=self.seed,
+            device=self.device,
+            pretrained=self.pretrained,
+            identify=self._identify,
+        )
         if isinstance(self._model, nn.Module):  # one copy of its weights is enough
             trainer.bodies.draw_from_template()
         return self._kind(trainer, self.settings)
@@ -122,7 +134,12 @@ class Learner:
             raise InputError(f"Task {name!r} has been learned already. Pass replace=True to learn it anew.")
         first = next((info for key, info in self.tasks.items() if key != old), None)
         feeding = Feeding(self._model, self.pretrained, self.image_size, self.bit_depth)
-        info, examples, notes = feeding.new_task(name, data, labels, transform, first)
+        info, examples, notes = feeding.new_task(data, labels, transform, first)
+        if len(info.classes) < 2 and not self._kind.takes_single_class:
+            raise InputError(
+                f"Task {name!r} has only the class {info.classes[0]!r}. {self._method_name} learns by telling a "
+                "task's classes apart, so it needs at least 2; halrp_plus can add a single one."
+            )
         if self.progress:
             for note in notes:
                 print(note, file=sys.stderr)
@@ -235,17 +252,17 @@ class Learner:
 
     def probabilities(self, data: Any) -> tuple[list[tuple[str, Label]], Tensor]:
         """Without the task: the (task, label) of each column, and a row of probabilities per input."""
-        columns: list[tuple[str, Label]] = []
-        logits = []
-        read: dict[str, Tensor] = {}
-        for name in sorted(self.method.tasks):
-            info = self.tasks[name]
-            form = repr((info.shape, info.reading, info.values))
-            if form not in read:
-                read[form] = inputs_for(name, info, data)
-            columns += [(info.alias or name, label) for label in info.classes]
-            logits.append(self._logits(name, read[form]))
-        return columns, torch.cat(logits, 1).softmax(1)
+        names = sorted(self.method.tasks)
+        columns = [(self.tasks[name].alias or name, label) for name in names for label in self.tasks[name].classes]
+        examples = examples_for_all(self.tasks, data)
+        blocks = [torch.empty(0, len(columns))]
+        for start in range(0, len(examples), _IDENTIFIED_AT_ONCE):
+            rows = slice(start, start + _IDENTIFIED_AT_ONCE)
+            logits = self.method.joint_logits(
+                Examples(examples.inputs[rows], examples.labels[rows], examples.transform)
+            )
+            blocks.append(torch.cat([logits[name] for name in names], 1).softmax(1).cpu())
+        return columns, torch.cat(blocks)
 
     def identify(self, data: Any) -> list[tuple[str, Label]]:
         """Each input's most probable (task, label), among all classes of all tasks."""
@@ -286,6 +303,7 @@ class Learner:
             recipe=asdict(self.recipe),
             settings=asdict(self.settings),
             tasks=self.tasks,
+            identify=self._identify,
         )
         about = state.with_model_facts(about, method, is_own(self._model_name))
         parts = state.stored_parts(method, with_start=self.pretrained or isinstance(self._model, nn.Module))
@@ -331,7 +349,8 @@ class Learner:
                     f"It was trained with the {kind} {saved!r}, which loading never imports. Pass {kind}=."
                 )
         settings = dict(settings)
-        options = {key: settings.pop(key) for key in ("progress", "bit_depth") if key in settings}
+        options: dict[str, Any] = {"identify": about.identify}
+        options |= {key: settings.pop(key) for key in ("identify", "progress", "bit_depth") if key in settings}
         is_embedded = model is None and about.architecture is not None
         if model is None:
             model = about.model if about.architecture is None else partial(loading.rebuild, about.architecture)

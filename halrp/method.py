@@ -40,6 +40,7 @@ class Method:
     Settings: ClassVar[type[settings.Settings]] = settings.Settings
     recipes: ClassVar[Mapping[str, Mapping[str, Any]]] = {}  # by recipe name: values that replace the benchmark's
     joint: ClassVar[bool] = False  # not continual: `stream` holds all tasks from the start
+    takes_single_class: ClassVar[bool] = False  # it can learn a task that has only one
 
     def __init__(self, trainer: Trainer, settings: Any = None) -> None:
         self.trainer = trainer

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+import torch
 from torch import Tensor, nn
 
 from halrp.blocks.substitution import WeightForm
@@ -48,3 +49,13 @@ def lora_factors(own: Tensors) -> dict[str, tuple[Tensor, Tensor]]:
             "Export it as onnx or torch, or learn it again on a pretrained base."
         )
     return {name: (factors["u"], factors["v"]) for name, factors in layers.items()}
+
+
+def mean_of(tasks: list[Tensors]) -> Tensors:
+    """The factors of the mean of these tasks' changes."""
+    factors: dict[str, list[Tensor]] = {}
+    for own in tasks:
+        for name, (u, v) in lora_factors(own).items():
+            factors.setdefault(f"{name}:u", []).append(u / len(tasks))
+            factors.setdefault(f"{name}:v", []).append(v)
+    return {key: torch.cat(each, 1) for key, each in factors.items()}

@@ -1,13 +1,24 @@
 """HALRP within a hard budget, which is spent on the ranks with the most importance per parameter. It never forgets."""
 
-from dataclasses import dataclass
+import sys
+from dataclasses import dataclass, replace
 from typing import Literal
 
+import torch
 from torch import Tensor, nn
 
-from halrp.data.examples import Task
+from halrp.data.examples import Examples, Task
 from halrp.errors import InputError
-from halrp.lowrank.adapter import lora_factors
+from halrp.identification import (
+    Space,
+    affordable_rank,
+    class_statistics,
+    has_statistics,
+    shortlisted_logits,
+    statistics_size,
+    without_statistics,
+)
+from halrp.lowrank.adapter import lora_factors, mean_of
 from halrp.lowrank.adapting import Adapting, adapt
 from halrp.lowrank.allocation import LayerCost, Ranking, allocate
 from halrp.lowrank.directions import Directions
@@ -20,6 +31,7 @@ from halrp.settings import Recipe, Settings, bounded, phase_epochs
 from halrp.training.trainer import Trainer
 
 _USUAL_INCREMENT = 0.02
+_STATISTICS_SHARE = 0.25  # of a budget that the user has set, for finding the task
 
 
 @dataclass(frozen=True)
@@ -52,6 +64,7 @@ class HALRPPlus(Method):
     Settings = HALRPPlusSettings
     settings: HALRPPlusSettings
     forgets = False
+    takes_single_class = True
     _tally: tuple[int, str, int] = (0, "", 0)  # the number of tasks, the last one's name, and all parameters by then
 
     @staticmethod
@@ -62,25 +75,96 @@ class HALRPPlus(Method):
         trainer = self.trainer
         settings = self.settings
         settings.check_task_count(len(self.tasks) + 1)
-        if not self.tasks:
-            if self._first_task_trains_the_base():
-                if settings.planned_tasks != 1:  # refuse a budget now, and not after the base is trained
-                    _budget(trainer.new_network(task), self._increment())
-                self.shared = self.first_body(task)
-                return
-            self.shared = self.pretrained_body() if trainer.pretrained else generic_body(trainer)
-        if trainer.pretrained:
-            own = trainer.reuse(adapt, task, self.shared, self._adapting())
+        increment = self._increment()
+        rank = self._statistics_rank(task, increment) if trainer.identify else None
+        if increment is not None and rank is not None:
+            increment -= len(self._spaces()) * statistics_size(trainer, task, rank) / self._body_parameters()
+        if not self.tasks and self._first_task_trains_the_base():
+            own = self._train_base(task, increment)
         else:
-            own = trainer.reuse(perturb, task, self.shared, settings, self._increment())
+            if not self.tasks:
+                self.shared = self.pretrained_body() if trainer.pretrained else generic_body(trainer)
+            own = self._adapt(task, increment)
+        if rank is not None:
+            own = own | self._statistics(task, own, rank, within_own=increment is None)
         if settings.max_increment:
             self._tally = len(self.tasks) + 1, task.name, self._parameters() + self._parameters_of(own)
         self.tasks[task.name] = own
 
-    def _adapting(self) -> Adapting:
+    def _train_base(self, task: Task, increment: float | None) -> Tensors:
+        if task.n_classes < 2:
+            raise InputError(f"Task {task.name!r} has one class, and this model's first task must train its base.")
+        if self.settings.planned_tasks != 1:  # refuse a budget now, and not after the base is trained
+            _budget(self.trainer.new_network(task), increment)
+        self.shared = self.first_body(task)
+        return self.tasks.pop(task.name)
+
+    def _adapt(self, task: Task, increment: float | None) -> Tensors:
+        trainer = self.trainer
+        if task.n_classes == 1:
+            weight = torch.zeros(1, trainer.n_features, device=trainer.device)
+            return {"head.weight": weight, "head.bias": weight.new_zeros(1)}
+        if trainer.pretrained:
+            return trainer.reuse(adapt, task, self.shared, self._adapting(increment))
+        return trainer.reuse(perturb, task, self.shared, self.settings, increment)
+
+    def _spaces(self) -> tuple[str, ...]:
+        """Tasks' own features can be compared only on a pretrained base, from which none departs far."""
+        return ("base", "own") if self.trainer.pretrained else ("base",)
+
+    def _body_parameters(self) -> int:
+        return max(1, sum(parameter.numel() for parameter in self.trainer.template.parameters()))
+
+    def _statistics_rank(self, task: Task, increment: float | None) -> int | None:
+        """How many directions the task's statistics may have. None if its budget has no room for statistics."""
+        trainer = self.trainer
+        if increment is None:
+            return affordable_rank(trainer, task, sys.maxsize)
+        least = (trainer.n_features + 1) * task.n_classes
+        if not trainer.pretrained:
+            least += _least(trainer.headless())
+        budget = int(increment * self._body_parameters())
+        spare = (budget - least - 1) // len(self._spaces())
+        if spare < statistics_size(trainer, task, 0):
+            return None
+        return affordable_rank(trainer, task, min(spare, int(_STATISTICS_SHARE * budget) // len(self._spaces())))
+
+    def _statistics(self, task: Task, own: Tensors, rank: int, within_own: bool) -> Tensors:
+        """`within_own` keeps them no larger than the task's perturbation, or than a usual one where it has none."""
+        spaces = self._spaces()
+        if within_own:
+            has_perturbation = bool(split_head(own)[0])
+            size = self._parameters_of(own) if has_perturbation else int(_USUAL_INCREMENT * self._body_parameters())
+            rank = min(rank, affordable_rank(self.trainer, task, size // len(spaces)))
+        found: Tensors = {}
+        for space in spaces:
+            network = self.assemble(own if space == "own" else split_head(own)[1])
+            found |= class_statistics(self.trainer, task, space, network, rank)
+        return found
+
+    def joint_logits(self, examples: Examples) -> dict[str, Tensor]:
+        if len(self.tasks) == 1:
+            return super().joint_logits(examples)
+        tasks = {name: self.tasks[name] for name in sorted(self.tasks)}
+        for name, own in tasks.items():
+            if not has_statistics(own):
+                raise InputError(
+                    f"Task {name!r} lacks the class statistics by which its inputs are told from other tasks'. It was "
+                    "learned by an earlier release, under scenario: task or identify=False, or on a budget with no "
+                    "room for them. Name the task, or learn it again."
+                )
+        _, head = split_head(next(iter(tasks.values())))
+        spaces = [Space("base", self.assemble(head), shrinkage=0.2)]
+        if self.trainer.pretrained:
+            mean = self.assemble(mean_of([without_statistics(own) for own in tasks.values()]) | head)
+            spaces = [replace(spaces[0], shrinkage=1.0, weight=0.23), Space("own", mean, shrinkage=1.0, weight=0.77)]
+        examples = examples.to(self.trainer.device)
+        return shortlisted_logits(tasks, spaces, lambda name, chosen: self.logits(name, chosen)[0], examples)
+
+    def _adapting(self, increment: float | None) -> Adapting:
         settings = self.settings
         return Adapting(
-            increment=self._increment(),
+            increment=increment,
             ranking=settings.ranking,
             directions=settings.directions,
             frozen_share=settings.frozen_share,
@@ -91,8 +175,9 @@ class HALRPPlus(Method):
         )
 
     def trained_the_base(self, name: str) -> bool:
-        """That task has only a head of its own."""
-        return super().trained_the_base(name) and not split_head(self.tasks[name])[0]
+        """That task has only a head of its own, for several classes."""
+        body, head = split_head(without_statistics(self.tasks[name]))
+        return super().trained_the_base(name) and not body and len(head["head.weight"]) > 1
 
     def _parameters_of(self, part: Tensors) -> int:
         return sum(self.count(name, tensor) for name, tensor in part.items())
@@ -114,19 +199,20 @@ class HALRPPlus(Method):
         settings = self.settings
         limits = [settings.task_increment]
         if settings.max_increment and settings.planned_tasks:
-            perturbed = settings.planned_tasks - 1 if self._first_task_trains_the_base() else settings.planned_tasks
-            limits.append(settings.max_increment / perturbed)
+            first_is_free = self._first_task_trains_the_base() and not self.trainer.identify
+            sharing = settings.planned_tasks - 1 if first_is_free else settings.planned_tasks
+            limits.append(settings.max_increment / max(sharing, 1))
             # Settings can change between tasks, so what the earlier ones took is not always their share.
             spent = self._parameters() / self.base_parameters() - 1 if self.tasks else 0.0
             limits.append(max(settings.max_increment - spent, 1e-12))
         return min(filter(None, limits), default=None)
 
-    def assemble(self, own: Tensors) -> nn.Module:
-        return self.trainer.network(merge(self.shared, own), shared=True)
+    def assemble(self, own: Tensors) -> Network:
+        return self.trainer.network(merge(self.shared, without_statistics(own)), shared=True)
 
     def adapter(self, own: Tensors) -> dict[str, tuple[Tensor, Tensor]]:
         """A task as a LoRA, for export."""
-        return lora_factors(own)
+        return lora_factors(without_statistics(own))
 
     def ranks(self, own: Tensors) -> dict[str, tuple[int, int]]:
         layers = self.trainer.headless().weights()
@@ -140,22 +226,31 @@ class HALRPPlus(Method):
         return {name: found[name] for name in layers if name in found}
 
 
+def _costs(network: Network) -> dict[str, LayerCost]:
+    weights = network.weights()
+    return {name: LayerCost.of(weights[name], getattr(module, "groups", 1)) for name, module, _ in network.layers()}
+
+
+def _task_specific(network: Network) -> int:
+    return sum(tensor.numel() for tensor in network.task_specific().values() if isinstance(tensor, nn.Parameter))
+
+
+def _least(network: Network) -> int:
+    """The parameters of a task with no ranks."""
+    return _task_specific(network) + sum(cost.at(0) for cost in _costs(network).values())
+
+
 def _budget(network: Network, increment: float | None) -> tuple[dict[str, LayerCost], int]:
     """The layers' prices, and the parameters that a task may spend on them beside its head, biases and norm layers."""
-    layers = network.layers()
-    costs = {name: LayerCost.of(getattr(module, slot), getattr(module, "groups", 1)) for name, module, slot in layers}
     body = sum(parameter.numel() for parameter in network.body.parameters())
-    task_specific = sum(
-        tensor.numel() for tensor in network.task_specific().values() if isinstance(tensor, nn.Parameter)
-    )
-    least = task_specific + sum(cost.at(0) for cost in costs.values())
+    least = _least(network)
     budget = max(int(_USUAL_INCREMENT * body), 2 * least) if increment is None else int(increment * body)
     if budget < least:
         raise InputError(
             f"The budget leaves a task {budget:,} parameters, and its head, biases, norm layers and scales need "
             f"{least:,}: an increment of {least / body + 5e-5:.4f} per task."
         )
-    return costs, budget - task_specific
+    return _costs(network), budget - _task_specific(network)
 
 
 def perturb(

@@ -51,6 +51,7 @@ class Description:
     settings: dict[str, Any]
     tasks: dict[str, TaskInfo]
     tensors: dict[str, list[int]] | None = None  # the model's shapes, by name
+    identify: bool = False  # its tasks keep what answering without the task needs
     frozen: list[str] | None = None  # its parameters that never train
     probe: list[list[float]] | None = None  # the first task's logits on fixed inputs, to know the model's code again
     architecture: dict[str, Any] | None = None  # of a checkpoint whose weights the file holds

@@ -32,5 +32,6 @@ def saved_form(store: Store, plan: Plan, trial: Trial) -> tuple[Description, dic
         recipe=setup.recipe,
         settings=setup.settings,
         tasks={str(identity): _info(plan.tasks[identity], plan) for identity in plan.orders[trial.order]},
+        identify=plan.identify,
     )
     return about, load_model(store, result)
