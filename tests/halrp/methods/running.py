@@ -7,6 +7,10 @@ from halrp.network import snapshot
 
 # Settings whose defaults are sized for full networks.
 NARROW = {
+    # On a frozen narrow base, so few steps at the usual rate leave some seeds' later tasks underfitted.
+    "be": {"lr": 0.03},
+    "bn": {"lr": 0.03},
+    "clr": {"lr": 0.03},
     "halrp": {"max_increment": 1.0},
     # In so few steps the gates of IBP-WF must not be noisy, and its thresholded phase needs more than a fifth of them.
     "ibpwf": {

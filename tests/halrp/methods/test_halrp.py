@@ -5,7 +5,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from halrp import InputError
-from halrp.lowrank.ranks import curvature
+from halrp.lowrank.ranks import curvature, select_ranks
 from halrp.methods.halrp import HALRP
 from halrp.network import snapshot
 from halrp.recipes import preset, recipe_names
@@ -90,9 +90,19 @@ def test_curvature_is_the_squared_gradient_and_moves_nothing():
     assert_close(found, {name: weight.grad.norm() ** 2 for name, weight in network.weights().items()})
 
 
-def test_the_summed_gradient_favours_large_layers():
-    mean, total = (learn(TASKS[:2], importance=kind)[0] for kind in ("mean", "sum"))
-    assert total.ranks(total.tasks["1"])["body.fc1.weight"] > mean.ranks(mean.tasks["1"])["body.fc1.weight"]
+def test_the_summed_gradient_favours_each_layer_by_its_size(monkeypatch):
+    seen = []
+
+    def watched(importance, *limits):
+        seen.append(importance)
+        return select_ranks(importance, *limits)
+
+    monkeypatch.setattr("halrp.methods.halrp.select_ranks", watched)
+    for kind in ("mean", "sum"):
+        learned, _ = learn(TASKS[:2], importance=kind, epochs=2)
+    mean, total = seen
+    assert len(total) == 4 and all(importance.sum() > 0 for importance in total.values())
+    assert_close(total, {name: mean[name] * learned.shared[name].numel() for name in mean}, atol=0, rtol=1e-5)
 
 
 def test_a_warm_up_shrinks_to_fit_unless_the_user_set_it():
