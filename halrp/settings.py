@@ -5,7 +5,6 @@ import operator
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
-from functools import cache
 from numbers import Integral, Real
 from types import NoneType, UnionType
 from typing import Any, Literal, Self, Union, get_args, get_origin, get_type_hints
@@ -18,6 +17,7 @@ _BOUNDS = {
     "lt": (operator.lt, "below"),
     "le": (operator.le, "at most"),
 }
+_FIELD_TYPES: dict[type, dict[str, Any]] = {}
 _TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 
 
@@ -31,10 +31,11 @@ def phase_epochs(default: float) -> Any:
     return field(default=default, metadata={"bounds": {"gt": 0}, "epochs": True})
 
 
-@cache
 def field_types(kind: type) -> dict[str, Any]:
-    hints = get_type_hints(kind)
-    return {item.name: hints[item.name] for item in fields(kind)}
+    if kind not in _FIELD_TYPES:
+        hints = get_type_hints(kind)
+        _FIELD_TYPES[kind] = {item.name: hints[item.name] for item in fields(kind)}
+    return _FIELD_TYPES[kind]
 
 
 def typed(name: str, value: Any, kind: Any) -> Any:

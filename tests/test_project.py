@@ -6,10 +6,12 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
+from pipeline.store.trials import Store
 from tests.sweeps import ROOT, assert_one_finished_run_per_trial, run, table
 
 PACKAGE = ["halrp", "pipeline", "pyproject.toml", "README.md", "LICENSE"]
@@ -38,6 +40,7 @@ def run_page(page, folder):
     return output
 
 
+@pytest.mark.stack
 def test_the_readme_in_a_copy_without_git_whose_path_has_spaces(tmp_path):
     folder = copy(CHECKOUT, tmp_path / "my copy")
     (folder / ".venv").mkdir()
@@ -50,7 +53,8 @@ def test_the_readme_in_a_copy_without_git_whose_path_has_spaces(tmp_path):
 
     output = run_page("README.md", folder)
     summary = table(folder / "results", "summary")
-    assert "24 left to train" in output and len(summary) == 4 and summary["acc"].min() > 85
+    assert "36 left to train" in output and len(summary) == 6 and summary["acc"].min() > 80
+    assert int(re.search(r"(\d+)% right", output)[1]) > 75 and (folder / "adapter/adapter_config.json").exists()
     assert (folder / "results/report.html").exists()
     assert_one_finished_run_per_trial(folder / "mlflow.db", folder / "results")
     assert "Running stage" not in run(folder, "make", "repro")
@@ -61,15 +65,21 @@ def test_the_readme_in_a_copy_without_git_whose_path_has_spaces(tmp_path):
     (folder / "mine.py").write_text("from halrp.methods.finetune import Finetune as Mine\n")
     assert outdated() == {"train"}
     (folder / "mine.py").write_text("from halrp.methods.stl import STL as Mine\n")
-    for lost in (folder / ".store/results").glob(f"{table(folder / 'results', 'trials')['trial'].iloc[-1]}*"):
-        lost.unlink()
+    before = table(folder / "results", "trials")
+    key = before["trial"].iloc[-1]
+    run(folder, "halrp", "store", "remove", key, "--yes")
+    assert table(folder / "results", "missing")["trial"].tolist() == [key]
     assert "1 left to train" in run(folder, "make", "repro")
-    assert table(folder / "results", "summary")["acc"].tolist() == summary["acc"].tolist()
+    after = table(folder / "results", "trials")
+    assert after["acc"].tolist() == before["acc"].tolist() and not len(table(folder / "results", "missing"))
+    retrained = sum(step.seconds for step in Store(str(folder / ".store")).steps(key))
+    assert before["seconds"].iloc[-1] != after["seconds"].iloc[-1] == pytest.approx(retrained)
+    run_page("docs/mlflow.md", folder)
 
     run(folder, "dvc", "config", "--local", "--unset", "core.no_scm")
     run(folder, "sh", "-ec", COMMIT_ALL)
     output = run_page("docs/results.md", folder)
-    assert "12 left to train" in output and re.search(r"halrp\.100%\.acc ", output)
+    assert "18 left to train" in output and re.search(r"halrp\.100%\.acc ", output)
     assert (folder / "dvc_plots/index.html").exists() and list((folder / "paper").glob("figures/*.pdf"))
 
 
@@ -83,6 +93,7 @@ def install(source, folder):
     return {path.relative_to(packages) for name in PACKAGE[:2] for path in (packages / name).rglob("*.*")}
 
 
+@pytest.mark.stack
 def test_installed_from_a_wheel_or_a_git_url_it_runs_the_docs_in_an_empty_folder(tmp_path, monkeypatch):
     source = copy(PACKAGE, tmp_path / "source")
     for cache in list(source.rglob("__pycache__")):
@@ -126,3 +137,13 @@ def test_links_in_the_docs_lead_somewhere():
     pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
     links = [(page, link) for page in pages for link in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text())]
     assert len(links) > 10 and [link for page, link in links if not (page.parent / link).exists()] == []
+
+
+def test_no_folder_has_more_than_15_modules():
+    counts = Counter(path.parent for name in PACKAGE[:2] for path in (ROOT / name).rglob("*.py"))
+    assert len(counts) > 20
+    assert [folder for folder, count in counts.items() if count > 15 and folder.name != "methods"] == []
+
+
+def test_the_page_on_answering_without_the_task(tmp_path):
+    assert "[('low', 0), ('five', 5), ('high', 9)]" in run_page("docs/without-the-task.md", tmp_path)

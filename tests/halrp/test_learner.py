@@ -177,6 +177,40 @@ def rewrite(path, edit):
     path.write_bytes(safetensors.torch.save(safetensors.torch.load(path.read_bytes()), {"halrp": json.dumps(about)}))
 
 
+def as_format_1(about):
+    about["version"] = 1
+    for key in ("identify", "frozen", "probe", "architecture", "base_digest", "omitted"):
+        del about["description"][key]
+    del about["description"]["recipe"]["running_statistics"]
+
+
+def test_format_1_normalised_flat_inputs_by_the_first_channel_and_still_does(tmp_path):
+    inputs, labels = torch.randn(20, 3), [0, 1] * 10
+    learner = Learner("mlp", **QUICK)
+    learner.learn("t", inputs, labels, transform=Transform((0.5,), (2.0,)))
+    learner.save(path := tmp_path / "model")
+    rewrite(path, as_format_1)
+    stated = {"mean": [0.5, 7, 9], "std": [2.0, 3, 4], "permutation": 5}
+    rewrite(path, lambda about: about["description"]["tasks"]["t"]["transform"].update(stated))
+    assert torch.equal(Learner.load(path).predict("t", inputs), learner.predict("t", inputs))
+
+
+def test_format_1_with_the_names_of_a_wrapper_loads_with_or_without_it(tmp_path):
+    class Named(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.module = convolutions()
+
+        def forward(self, x):
+            return self.module(x)
+
+    learner = learned(Named(), pruning="none")
+    learner.save(path := tmp_path / "model")
+    rewrite(path, as_format_1)
+    for model in (Named(), convolutions(), nn.DataParallel(convolutions())):
+        assert torch.equal(Learner.load(path, model).predict("task 1", X), learner.predict("task 1", X))
+
+
 @pytest.mark.parametrize("key", ["model", "method"])
 def test_loading_imports_nothing_that_the_file_names(key, tmp_path, monkeypatch):
     (tmp_path / "named.py").write_text("raise SystemExit('it was imported')")
