@@ -26,7 +26,7 @@ LIBRARY = """
 import torch, halrp
 torch.set_num_threads(1)
 images, labels = torch.randint(256, ({count}, 3, 32, 32), dtype=torch.uint8), torch.arange({count}) % 10
-learner = halrp.Learner("lenet", recipe="fast", epochs=1)
+learner = halrp.Learner("lenet", "halrp", recipe="fast", epochs=1)
 for task in "ab":
     learner.learn(task, images, labels)
 learner.predict("b", images)
@@ -54,7 +54,8 @@ def make_project(folder: Path, images: int) -> None:
     (folder / "library.py").write_text(LIBRARY.format(count=images // CLASSES))
     random = np.random.default_rng(0)
     for label in range(CLASSES):
-        (own := folder / "images" / f"c{label}").mkdir(parents=True)
+        own = folder / "images" / f"c{label}"
+        own.mkdir(parents=True)
         for index in range(images // CLASSES):
             Image.fromarray(random.integers(256, size=(32, 32, 3), dtype=np.uint8)).save(own / f"{index}.png")
 

@@ -7,6 +7,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from halrp.learner import Learner
+from halrp.storage.peft_adapter import FILES as ADAPTER_FILES
 from pipeline.actions.models.choice import Choice, check_reads_images, chosen_task, open_learner
 from pipeline.console import console
 from pipeline.results.outputs import Output
@@ -25,7 +26,7 @@ def _earlier(folder: Path) -> list[str]:
     """The files of the export that the folder holds."""
     try:
         about = json.loads((folder / _ABOUT).read_bytes())
-        if about.keys() - {"files"} == _FIRST_KEYS:
+        if about.keys() == _FIRST_KEYS or about.keys() >= {*_FIRST_KEYS, "files"}:
             return [_ABOUT, *map(str, about.get("files", [_NETWORKS["torch"], *_CARRIED]))]
     except (OSError, ValueError, AttributeError, TypeError):  # there is none, or it is the user's
         pass
@@ -34,7 +35,7 @@ def _earlier(folder: Path) -> list[str]:
 
 def _recognise(earlier: list[str], name: str, data: bytes) -> bool:
     """The files of an export that has no record: it was copied, or written by release 0.1."""
-    known = name in (_ABOUT, *_NETWORKS.values(), *_CARRIED)
+    known = name in (*ADAPTER_FILES, *_NETWORKS.values(), *_CARRIED)
     return known and name in earlier and data.startswith(_OPENINGS.get(name, b""))
 
 
@@ -54,6 +55,7 @@ def _contents(learner: Learner, task: str, kind: str) -> dict[str, bytes]:
         "transform": info.transform,
         "files": list(contents),
     }
+    about = json.loads(contents.get(_ABOUT, b"{}")) | about  # an adapter comes with facts of its own
     return contents | {_ABOUT: json.dumps(about, indent=2).encode()}
 
 
@@ -66,7 +68,7 @@ def export(choice: Choice, task: str | None, kind: str, out: Path, force: bool) 
         check_reads_images(learner, task)
         folder.claim([_ABOUT, _NETWORKS[kind], *_CARRIED])
     else:
-        folder.claim([_ABOUT])
+        folder.claim(ADAPTER_FILES)
     folder.write(_contents(learner, task, kind), outdated=earlier)
     if kind in _NETWORKS:
         console.print(f"Wrote {out}. To use it: python {out / 'predict.py'} IMAGE...")

@@ -245,6 +245,24 @@ def test_an_export_replaces_only_an_earlier_export(photos, monkeypatch, name):
     assert name in halrp("export --task 0 --out mine", status=2)
 
 
+@pytest.mark.stack
+def test_a_trial_on_a_checkpoint_is_exported_for_onnx_and_for_peft(photos):
+    from tests.halrp.checkpoints.tiny import saved
+
+    sweep = {"methods": "halrp_plus", "orders": "A", "seeds": 0, "fractions": 1}
+    data = {"path": "photos", "classes_per_task": 2}
+    trained(model=saved("vit", Path("base").absolute()), data=data, sweep=sweep, train={"epochs": 1, "min_epoch": 0})
+    (expected,) = probabilities(halrp("predict --task 1 --json photo.jpg"))
+    halrp("export --task 1 --format onnx")
+    script = WITHOUT_HALRP.replace("halrp=None", "halrp=None, torch=None")
+    output = subprocess.check_output([sys.executable, "-c", script, "exported/predict.py", "photo.jpg"], text=True)
+    assert probabilities(output) == [pytest.approx(expected, abs=1e-3)]
+    halrp("export --task 1 --format peft")
+    assert set(contents("exported")) == {"adapter_config.json", "adapter_model.safetensors", "task.json"}
+    about = json.loads(Path("exported/task.json").read_bytes())
+    assert about["classes"] == ["fox", "雀"] and about["mean"] == [0.1, 0.2, 0.3]
+
+
 def test_predictions_name_the_files_and_add_up_to_the_recorded_accuracy(photos):
     Path("photos/cat").rename("photos/=cat<i>")
     experiment = trained(train={"epochs": 1, "lr": 1e-5})
