@@ -29,7 +29,7 @@ class L2(Method):
     def learn(self, task: Task) -> None:
         if self.tasks:
             network = self.trainer.new_network(task, self.shared)
-            body = dict(network.body.named_parameters("body"))
+            body: Tensors = dict(network.body.named_parameters("body"))
             anchors, importance = self.anchors()
             penalty = pull(body, anchors, self.settings.strength, importance)
             loss = self.trainer.cross_entropy(network)
