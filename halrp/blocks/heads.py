@@ -10,7 +10,13 @@ from halrp.network import Tensors
 
 def stacked(heads: list[Tensors]) -> Tensors:
     """One head with the classes of all, in new tensors."""
-    return {key: torch.cat([head[key] for head in heads]) for key in heads[0]} if heads else {}
+    return {key: torch.cat([head[key] for head in heads]) for key in heads[0]}
+
+
+def unstacked(head: Tensors, classes: dict[str, int]) -> dict[str, Tensors]:
+    """Each task's rows of `head`, given its number of `classes`."""
+    parts = {key: tensor.split(list(classes.values())) for key, tensor in head.items()}
+    return {name: {key: parts[key][index] for key in head} for index, name in enumerate(classes)}
 
 
 @torch.no_grad()

@@ -33,13 +33,15 @@ class Reservoir:
         self.seen = held.new_tensor(seen)
         self.items = held.new_zeros(size + 1)  # the last slot takes what is turned away
         self.items[: len(held)] = held
+        self._starts_full = seen >= size  # which spares each step a few operations
         self._arrivals = held.new_full((size + 1,), -1)
 
     def offer(self, items: Tensor) -> Tensor:
         """Returns the slot that each went to, which is `size` for those that are not kept."""
         arrivals = self.seen + torch.arange(len(items), device=items.device)
         slots = torch.randint_like(arrivals, _VAST).remainder_(arrivals + 1).clamp_(max=self.size)
-        slots = torch.where(arrivals < self.size, arrivals, slots)
+        if not self._starts_full:
+            slots = torch.where(arrivals < self.size, arrivals, slots)
         # Of several for one slot the last stays. A plain write would leave that to the order of threads.
         self._arrivals.scatter_reduce_(0, slots, arrivals, "amax")
         slots.masked_fill_(self._arrivals.index_select(0, slots) != arrivals, self.size)
@@ -49,7 +51,8 @@ class Reservoir:
 
     def draw(self, count: int) -> Tensor:
         """Filled slots, with replacement."""
-        return torch.randint(_VAST, (count,), device=self.items.device).remainder_(self.seen.clamp(1, self.size))
+        filled = self.size if self._starts_full else self.seen.clamp(1, self.size)
+        return torch.randint(_VAST, (count,), device=self.items.device).remainder_(filled)
 
 
 class Replayed(NamedTuple):

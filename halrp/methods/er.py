@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from halrp.blocks.heads import logits_in_one_pass, stacked
+from halrp.blocks.heads import logits_in_one_pass, stacked, unstacked
 from halrp.blocks.replay import Replay
 from halrp.data.examples import Examples, Task
 from halrp.method import Method, decayed
@@ -36,11 +36,12 @@ class ER(Method):
         size = self.settings.buffer_size
         replay = Replay(self, task, size, with_logits=self.keeps_logits, present_share=self.present_share())
         network = trainer.new_network(task, self.shared or None)
-        _, new = split_head(network.tensors())
-        old = {key: tensor.requires_grad_() for key, tensor in stacked(list(self.tasks.values())).items()}
+        heads = self.tasks | {task.name: split_head(network.tensors())[1]}
+        head = {key: tensor.detach().requires_grad_() for key, tensor in stacked(list(heads.values())).items()}
+        for key, parameter in heads[task.name].items():  # the network's own head stays its task's rows
+            parameter.data = head[key].detach()[replay.old_classes :]
 
         def forward(inputs: Tensor) -> Tensor:
-            head = stacked([old, new]) if old else new
             return F.linear(network.features(inputs), head["head.weight"], head["head.bias"])
 
         def first_loss(inputs: Tensor, labels: Tensor) -> Tensor:
@@ -49,15 +50,13 @@ class ER(Method):
             return self.cross_entropy(logits, labels)
 
         weights, others = decayed(network, trainer.recipe.weight_decay)
-        groups = [weights, Group([*others.tensors, *old.values()])]
-        trainer.fit(replay.task, "replay", groups, self.loss(network, forward, replay) if old else first_loss)
+        undecayed = [*others.tensors, *head.values()]
+        # Each group costs a call of the optimiser, which shows in a small network's step.
+        groups = [weights, Group(undecayed)] if weights.decay else [Group([*weights.tensors, *undecayed])]
+        trainer.fit(replay.task, "replay", groups, self.loss(network, forward, replay) if self.tasks else first_loss)
         replay.store()
-
-        widths = [len(own["head.bias"]) for own in self.tasks.values()]
-        for key, tensor in old.items():
-            for own, rows in zip(self.tasks.values(), tensor.detach().split(widths), strict=True):
-                own[key] = rows
-        self.shared, self.tasks[task.name] = split_head(snapshot(network.tensors()))
+        self.shared, _ = split_head(snapshot(network.tensors()))
+        self.tasks = unstacked(snapshot(head), {name: len(own["head.weight"]) for name, own in heads.items()})
 
     def loss(self, network: Network, forward: Forward, replay: Replay) -> Loss:
         """That of each task after the first. `forward` gives the logits of all classes so far."""

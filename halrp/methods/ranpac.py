@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from halrp.blocks.heads import logits_in_one_pass
+from halrp.blocks.heads import logits_in_one_pass, unstacked
 from halrp.data.examples import Examples, Task
 from halrp.errors import DivergenceError, InputError
 from halrp.kernels.products import linear, product
@@ -94,8 +94,7 @@ class RanPAC(Method):
 
         weights = _SHARPNESS * ridge(gram, sums, penalty).T
         classes = {name: len(own["head.weight"]) for name, own in self.tasks.items()} | {task.name: task.n_classes}
-        for name, rows in zip(classes, weights.split(list(classes.values())), strict=True):
-            self.tasks[name] = {"head.weight": rows}
+        self.tasks = unstacked({"head.weight": weights}, classes)
 
     def _start(self, task: Task) -> None:
         trainer = self.trainer
