@@ -1,6 +1,8 @@
 """The replay buffer, against the law of a uniform sample and against the examples that it was offered."""
 
+import re
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import pytest
 import torch
@@ -8,6 +10,7 @@ from torch.testing import assert_close
 
 from halrp import Examples, InputError, Method, Task, Transform
 from halrp.blocks.replay import Replay, Reservoir
+from halrp.contract import Contract
 from halrp.data.views import TwoViews
 from halrp.inputs import Resizing
 from halrp.method import REPLAY
@@ -129,3 +132,13 @@ def test_wrong_use_is_refused_with_the_cause(method):
     offer_all(method, task, 5)
     with pytest.raises(InputError, match="without logits"):
         Replay(method, task, 5, with_logits=True)
+
+
+def test_the_method_in_the_docs_keeps_the_contract():
+    page = (Path(__file__).parents[3] / "docs" / "replay.md").read_text()
+    (code,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    names = {}
+    exec(code, names)
+    checked = Contract(names["WeightedReplay"], "mlp", settings={"epochs": 4})
+    checked.learns()
+    assert len(labels_in(checked.method)) == 200
