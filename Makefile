@@ -3,7 +3,7 @@ PYTHON ?= python3
 READY := .venv/.ready
 IN_VENV := PATH="$$PWD/.venv/bin:$$PATH"
 
-.PHONY: setup repro test test-quick lint
+.PHONY: setup repro test test-quick lint gpu-check
 
 setup: $(READY)
 
@@ -29,3 +29,7 @@ lint: $(READY)
 	$(IN_VENV) python -m ruff format --check
 	$(IN_VENV) python -m mypy
 	$(IN_VENV) lint-imports --no-cache
+
+# It needs only torch, numpy and safetensors, so it sets nothing up, and takes any Python that has them.
+gpu-check:
+	$(if $(wildcard $(READY)),.venv/bin/python,$(PYTHON)) -m benchmarks.gpu_check

@@ -16,6 +16,7 @@ from halrp.blocks.gram import spectrum
 from halrp.data.examples import Examples, Task
 from halrp.method import EVALUATION_BATCH
 from halrp.network import Network, Tensors
+from halrp.training.hardware import exact_arithmetic
 from halrp.training.trainer import Trainer
 
 PASSES = 4  # forward passes per input, at most
@@ -122,7 +123,8 @@ def shortlisted_logits(
     widths = [len(own["head.weight"]) for own in tasks.values()]
     scores = torch.zeros(len(examples), sum(widths), device=examples.labels.device)
     for space in spaces:
-        found = discriminant(_features(space.network, examples), tasks, space.name, space.shrinkage)
+        with exact_arithmetic(scores.device):
+            found = discriminant(_features(space.network, examples), tasks, space.name, space.shrinkage)
         found = found - found.mean(1, keepdim=True)
         scores += space.weight * found / found.std(1, keepdim=True).clamp(min=1e-12)
     by_task = scores.split(widths, 1)

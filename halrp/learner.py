@@ -32,7 +32,7 @@ from halrp.storage.peft_adapter import write_adapter
 from halrp.storage.saving import Description, TaskInfo
 from halrp.training.bodies import use_stock_layers
 from halrp.training.copying import copy_module, unwrapped
-from halrp.training.hardware import pick_device
+from halrp.training.hardware import exact_arithmetic, pick_device
 from halrp.training.progress import Progress
 from halrp.training.trainer import Trainer
 
@@ -230,7 +230,8 @@ class Learner:
         if name not in self._latest:
             self._latest = {name: self._classifier(name)}
         blocks = inputs.split(rows_per_block(inputs))
-        return torch.cat([self._latest[name](block.to(self.device)).cpu() for block in blocks])
+        with exact_arithmetic(self.device):
+            return torch.cat([self._latest[name](block.to(self.device)).cpu() for block in blocks])
 
     def predict(self, task: str, data: Any) -> Tensor:
         """Probabilities, a row per input and a column per class. They are computed in float32 and are on the CPU."""

@@ -12,6 +12,7 @@ from halrp import settings
 from halrp.data.examples import Examples, Task
 from halrp.errors import DivergenceError, InputError
 from halrp.network import Network, Tensors, snapshot, split_head
+from halrp.training.hardware import exact_arithmetic
 from halrp.training.trainer import Group, Trainer
 
 EVALUATION_BATCH = 128
@@ -109,7 +110,7 @@ class Method:
         if task.name in self.tasks:
             raise InputError(f"Task {task.name!r} has been learned already.")
         self.trainer.check()
-        with self.trainer.seeded(task, "learn"):
+        with exact_arithmetic(self.trainer.device), self.trainer.seeded(task, "learn"):
             self.learn(task.to(self.trainer.device))
         if task.name not in self.tasks:
             raise InputError(f"{type(self).__name__}.learn must put the task's tensors in self.tasks[task.name].")
@@ -161,7 +162,8 @@ class Method:
         """(logits, labels) by batch. They are computed in float32, as those of a loaded or exported model are."""
         network = self.network(name) if network is None else network
         for inputs, labels in examples.to(self.trainer.device).batches(EVALUATION_BATCH):
-            logits = network(inputs).float()
+            with exact_arithmetic(self.trainer.device):
+                logits = network(inputs).float()
             if not logits.isfinite().all():
                 raise DivergenceError(f"The logits of task {name} are not finite.")
             yield logits, labels

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -9,11 +10,17 @@ from torch import Tensor
 _EAGER_STEPS = 3  # they create the optimiser's state and cuDNN's plans, which a capture cannot
 
 
-def captured(step: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+@cache
+def _side_stream(device: torch.device) -> torch.cuda.Stream:
+    """One for all phases: cuBLAS keeps a workspace for each stream, and autograd remembers a tensor's."""
+    return torch.cuda.Stream(device)
+
+
+def captured(step: Callable[[Tensor], Tensor], device: torch.device) -> Callable[[Tensor], Tensor]:
     """`step(rows) -> loss` with one graph per batch size. The loss is overwritten by the next call."""
     graphs: dict[int, tuple[torch.cuda.CUDAGraph, Tensor, Tensor]] = {}
     calls: Counter[int] = Counter()
-    side = torch.cuda.Stream()
+    side = _side_stream(device)
 
     def replay(rows: Tensor) -> Tensor:
         size = len(rows)
@@ -25,7 +32,8 @@ def captured(step: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
             torch.cuda.current_stream().wait_stream(side)
             return loss
         if size not in graphs:
-            graph, static_rows = torch.cuda.CUDAGraph(), rows.clone()
+            graph = torch.cuda.CUDAGraph()
+            static_rows = rows.clone()
             with torch.cuda.graph(graph, stream=side):
                 graphs[size] = graph, static_rows, step(static_rows)
         graph, static_rows, loss = graphs[size]
@@ -33,4 +41,8 @@ def captured(step: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
         graph.replay()
         return loss
 
-    return replay
+    def replay_on_device(rows: Tensor) -> Tensor:
+        with torch.cuda.device(device):  # or it is captured on GPU 0
+            return replay(rows)
+
+    return replay_on_device

@@ -4,7 +4,7 @@ import ctypes
 import platform
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -12,7 +12,9 @@ import torch
 from halrp.errors import InputError
 from halrp.kernels.processor import cpu_info
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
+_M_MMAP_MAX = -4
 _recycling = threading.Lock()
 
 
@@ -23,11 +25,39 @@ def pick_device(name: str | torch.device = "auto") -> torch.device:
         device = torch.device(name)
     except RuntimeError as error:
         raise InputError(f"device: {name!r} is not known. Use auto, cpu, cuda or cuda:N.") from error
+    if device.type in ("mps", "xpu"):
+        raise InputError(f"device: {name!r} is not supported, as its randomness is not seeded. Use cpu or cuda.")
     if device.type == "cuda" and not torch.cuda.is_available():
         raise InputError(f"device: {name!r} was asked for, but this torch ({torch.__version__}) sees no GPU.")
     if device.type == "cuda" and device.index is None:
         return torch.device("cuda", torch.cuda.current_device())
     return device
+
+
+@contextmanager
+def exact_arithmetic(device: torch.device) -> Iterator[None]:
+    """On a GPU: float32 that is not TF32, and kernels that repeat bit for bit, or rounding would pass for OPD.
+
+    An operation that has no such kernel still runs, and torch warns of it. The process's settings are put back.
+    """
+    if device.type != "cuda":
+        yield
+        return
+    wanted: list[tuple[Any, str, Any]] = [
+        (torch.backends.cuda.matmul, "fp32_precision", "ieee"),
+        (torch.backends.cudnn.conv, "fp32_precision", "ieee"),
+        (torch.backends.cudnn.rnn, "fp32_precision", "ieee"),
+        (torch.backends.cudnn, "benchmark", False),
+        (torch.utils.deterministic, "fill_uninitialized_memory", False),
+    ]
+    with ExitStack() as restoring:
+        for holder, name, value in wanted:
+            restoring.callback(setattr, holder, name, getattr(holder, name))
+            setattr(holder, name, value)
+        if not torch.are_deterministic_algorithms_enabled():
+            restoring.callback(torch.use_deterministic_algorithms, False)
+            torch.use_deterministic_algorithms(True, warn_only=True)
+        yield
 
 
 def fastest_precision() -> str:

@@ -206,7 +206,7 @@ class Trainer:
             return value.detach()
 
         with self.seeded(task, phase), torch.enable_grad():
-            means = self._run_epochs(task, phase, recipe, updater, captured(step) if capture else step)
+            means = self._run_epochs(task, phase, recipe, updater, captured(step, self.device) if capture else step)
         updater.clear()
         if self.device.type == "meta":
             return

@@ -1,0 +1,50 @@
+"""The GPU check on the CPU, and the settings that a GPU gets."""
+
+import re
+import sys
+
+import pytest
+import torch
+
+from benchmarks import gpu_check
+from halrp import InputError, Learner
+from halrp.training.hardware import exact_arithmetic
+
+ON_THE_CPU = gpu_check.Options(torch.device("cpu"), quick=True)
+
+
+def test_every_check_passes_on_the_cpu():
+    rows = [row for check, _ in gpu_check.CHECKS.values() for row in check(ON_THE_CPU)]
+    assert [result for _, result, _ in rows if result] == ["ok"] * 6
+    assert rows[0][2].endswith("logits off by 0e+00")
+    assert re.fullmatch(r"\d+, [\d.]+x plain PyTorch", rows[-1][2])
+    assert sum(limit for _, limit in gpu_check.CHECKS.values()) < 8 * 60
+
+
+def test_a_check_that_dies_keeps_its_rows_and_the_others_run(monkeypatch, capsys):
+    scripts = {
+        "cpu": """import os; print('row:["first", "ok", ""]'); print("illegal access", flush=True); os._exit(9)""",
+        "steps": """print('row:["later", "", "3 ms"]')""",
+    }
+    monkeypatch.setattr(gpu_check, "_command", lambda options, part: [sys.executable, "-c", scripts[part]])
+    monkeypatch.setattr(sys, "argv", ["", "--device", "cpu", "--only", *scripts])
+    with pytest.raises(SystemExit, match="1"):
+        gpu_check.main()
+    table = capsys.readouterr().out.splitlines()[-3:]
+    assert table == ["| first | ok |  |", "| cpu | FAILED | illegal access |", "| later |  | 3 ms |"]
+
+
+def test_a_gpu_gets_real_float32_and_repeatable_kernels_for_the_length_of_a_call():
+    def settings():
+        return torch.backends.cudnn.conv.fp32_precision, torch.are_deterministic_algorithms_enabled()
+
+    before = settings()
+    with exact_arithmetic(torch.device("cuda")):
+        assert settings() == ("ieee", True)
+    assert settings() == before == ("tf32", False)
+    assert torch.backends.cudnn.allow_tf32  # torch refuses to say if the settings were left mixed
+
+
+def test_a_device_without_seeding_is_refused():
+    with pytest.raises(InputError, match="'mps' is not supported"):
+        Learner("mlp", device="mps")
