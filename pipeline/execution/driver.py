@@ -11,13 +11,15 @@ from pathlib import Path
 from typing import Any
 
 from ray import tune
+from ray.air.execution._internal.actor_manager import RayActorManager
+from ray.exceptions import RayActorError, RayTaskError
 from ray.tune.search import Searcher
 
 from halrp.errors import InputError
 from pipeline.config.schema import Run
 from pipeline.console import console
 from pipeline.errors import Interrupted, SweepError, interrupted_by, stopped_by_signals
-from pipeline.execution import cluster
+from pipeline.execution import cluster, overrides
 from pipeline.execution.dispatch import Dispatch
 from pipeline.execution.faults import failure_of_worker
 from pipeline.execution.progress import Display
@@ -76,6 +78,16 @@ class _Listener(_Link, tune.Callback):
         self.dispatch.tick()
 
 
+_task_failed = RayActorManager._actor_task_failed
+
+
+def _task_failed_alone(manager: RayActorManager, task: Any, error: Exception) -> None:
+    """Tune ends the whole experiment on any other error of Ray's, such as that of a worker killed for its memory."""
+    if not isinstance(error, RayActorError | RayTaskError):
+        error = RayActorError(error_msg=f"{type(error).__name__}: {error}")
+    _task_failed(manager, task, error)
+
+
 def _resources(config: dict[str, Any]) -> tune.PlacementGroupFactory:
     wanted = config["resources"]
     return tune.PlacementGroupFactory([{"CPU": wanted["cpus"], "GPU": wanted["gpus"]}])
@@ -131,7 +143,7 @@ class Driver:
 
     def _experiment(self, dispatch: Dispatch) -> None:
         dispatch.handed_out = 0
-        tune.Tuner(
+        tuner = tune.Tuner(
             self.trainable,
             tune_config=tune.TuneConfig(
                 search_alg=_Source(dispatch),
@@ -147,7 +159,9 @@ class Driver:
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
                 verbose=0,
             ),
-        ).fit()
+        )
+        with overrides.attribute(RayActorManager, "_actor_task_failed", _task_failed_alone):
+            tuner.fit()
         shutil.rmtree(self.scratch / "tune", ignore_errors=True)
         if dispatch.queue.live:
             raise SweepError("Ray Tune stopped with trials under way.")

@@ -83,6 +83,7 @@ class Network:
             "AWS_SECRET_ACCESS_KEY": secrets.token_hex(20),
             "AWS_DEFAULT_REGION": "us-east-1",
             "AWS_ENDPOINT_URL": f"http://{ADDRESSES['services']}:9000",
+            "HF_HUB_OFFLINE": "1",
             "AWS_EC2_METADATA_DISABLED": "true",
         }
         self.switch = self._boot("switch")

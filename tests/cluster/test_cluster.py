@@ -91,6 +91,25 @@ def test_dvc_repro_against_the_cluster(cluster, marks, local):
     assert {host for host, _ in marks.started(0)} == {"node1", "node2"}
 
 
+def test_nodes_without_network_or_cache_train_a_model_from_the_heads_cache(cluster):
+    transformers = pytest.importorskip("transformers")
+    commit = "5" * 40
+    repository = cluster.head.disk / ".cache/huggingface/hub/models--lab--tiny"
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    model = transformers.ViTModel(transformers.ViTConfig(image_size=28, patch_size=14, **sizes))
+    model.save_pretrained(repository / "snapshots" / commit)
+    for name in ("preprocessor_config.json", "processor_config.json"):  # as the cache notes files that the Hub lacks
+        (repository / ".no_exist" / commit).mkdir(parents=True, exist_ok=True)
+        (repository / ".no_exist" / commit / name).touch()
+    grid = "{methods: probe, orders: A, seeds: 0, fractions: 0.02}"
+    params = f"{{model: 'hf:lab/tiny@{commit}', data: {{tasks: 2}}, sweep: {grid}, run: {{device: cpu}}}}"
+    (cluster.head.disk / "hub").mkdir()
+    (cluster.head.disk / "hub/params.yaml").write_text(params)
+    cluster.head.run("env", "RAY_ADDRESS=auto", "halrp", "run", folder="hub")
+    (host,) = set(table(cluster.head.disk / "hub/results", "resources")["host"])
+    assert host in ("node1", "node2") and not list(getattr(cluster, host).disk.glob(".cache/huggingface/hub/*"))
+
+
 def start_mlflow(services):
     variables = [f"{key}={value}" for key, value in ENVIRONMENT.items()] + ["MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false"]
     options = "--backend-store-uri", "sqlite:///mlflow.db", "--host", ADDRESSES["services"], "--workers", "1"

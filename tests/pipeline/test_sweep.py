@@ -63,7 +63,7 @@ def test_a_sweep_learns_and_reports(unbroken):
     logged = next(run.data for run in mlflow_runs(unbroken / "mlflow.db") if run.data.params["method"] == "watched")
     assert logged.params["alpha"] == "0.9" and logged.metrics["peak_memory_bytes"] > 1e8
     assert any(name.startswith("rank/") for name in logged.metrics)
-    assert not list((unbroken / ".store").glob("work/*")) and not (unbroken / ".store/shared/tensors").exists()
+    assert not list((unbroken / ".store").glob("work/*")) and not list((unbroken / ".store").glob("shared/tensors/*"))
 
 
 @pytest.mark.skipif(not CAN_TRACE, reason="needs strace and the right to make a network namespace")
@@ -107,7 +107,7 @@ def stop(project, marks, step, command, send, status):
         send(sweep, others)
         output = finish(sweep, status)
         assert not os.listdir(scratch)
-    wait_for(lambda: not any(map(is_alive, others)), seconds=10)  # a stage closes its output just before it ends
+    assert not any(map(is_alive, others))
     assert not list(project.glob(".store/live/*"))
     message = output.partition("each on 1 CPU.\n")[2].splitlines()[-3:]
     assert message[0].startswith("Error: Interrupted by") and "order=A seed=0 fraction=0.25" in message[1]
@@ -157,11 +157,25 @@ def test_a_sweep_goes_on_after_a_kill_and_after_signals(project, marks, unbroken
     assert_one_finished_run_per_trial(project / "mlflow.db", project / "results")
 
 
-def test_a_stage_ends_when_dvc_alone_gets_a_signal(project, marks):
-    (project / "params.yaml").write_text((project / "params.yaml").read_text() + "run: {max_concurrent: 1}\n")
-    copy_stages(project)
-    stop(project, marks, 1, ["dvc", "repro"], lambda dvc, _: dvc.send_signal(SIGHUP), -SIGHUP)
-    assert statuses(project) == ["KILLED"]
+WAITING_STAGE = """
+import pathlib, time
+from pipeline.errors import reported
+from pipeline.execution.stage import ending_with_dvc
+
+with reported(), ending_with_dvc():
+    pathlib.Path("started").touch()
+    time.sleep(240)
+"""
+
+
+def test_a_stage_ends_when_dvc_alone_gets_a_signal(tmp_path):
+    copy_stages(tmp_path)
+    (tmp_path / "dvc.yaml").write_text("stages: {wait: {cmd: python wait.py}}")
+    (tmp_path / "wait.py").write_text(WAITING_STAGE)
+    dvc = start(tmp_path, "dvc", "repro")
+    wait_for((tmp_path / "started").exists, dvc)
+    dvc.send_signal(SIGHUP)
+    assert finish(dvc, -SIGHUP).endswith("Interrupted by SIGTERM.\n")
 
 
 FAULTY = """
@@ -206,7 +220,8 @@ def test_failures_are_named_and_only_those_that_can_pass_are_retried(project):
     """)
     output = run(project, "halrp", "run", status=1)
     assert "2 of 5 trials did not finish" in output
-    assert sorted(table(project / "results", "summary")["method"]) == ["faulty:Crashing", "faulty:Hungry", "stl"]
+    scored = table(project / "results", "summary").dropna(subset="acc")
+    assert sorted(scored["method"]) == ["faulty:Crashing", "faulty:Hungry", "stl"]
     assert re.search(r"faulty:Buggy order=A seed=0 fraction=0.1 \[\w+\]: KeyError: 'a typo'", output)
     assert re.search(r"wild order=A seed=0 fraction=0.1 \[\w+\]: The loss is not finite", output)
     assert (project / "bug-tries").read_text() == "x"

@@ -2,9 +2,12 @@
 
 import pickle
 import sys
+from types import SimpleNamespace
 
 import pytest
 
+from pipeline.execution import driver
+from pipeline.execution.faults import failure_of_worker
 from tests.sweeps import run
 
 pytestmark = pytest.mark.stack
@@ -107,3 +110,14 @@ def test_workers_find_the_users_caches(folder):
 
 def test_the_node_types_of_an_autoscaler_are_read_from_ray(seen):
     assert seen["fixed"] == [] and seen["autoscaled"] == [(8, 1)]
+
+
+def test_a_worker_that_ray_kills_for_memory_ends_its_trial_and_not_the_experiment():
+    from ray.exceptions import OutOfMemoryError
+
+    errors = []
+    actor = SimpleNamespace(actor_id=1, _on_error=None)
+    task = SimpleNamespace(_tracked_actor=actor, _on_error=lambda _, error: errors.append(error))
+    manager = SimpleNamespace(_failed_actor_ids=set(), _cleanup_actor=lambda tracked_actor: None)
+    driver._task_failed_alone(manager, task, OutOfMemoryError("1 worker(s) were killed"))
+    assert [failure_of_worker(str(error)).fault for error in errors] == ["memory"]
