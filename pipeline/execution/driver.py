@@ -72,7 +72,9 @@ class _Listener(_Link, tune.Callback):
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
         if trial.trial_id in self.dispatch.queue.live:  # else it has reported its failure itself
-            self.dispatch.failed(trial.trial_id, failure_of_worker(str(trial.get_error())))
+            # `trial.get_error` reads a copy, which Tune makes only when it saves the experiment.
+            text = Path(trial.error_file).read_text(errors="replace")
+            self.dispatch.failed(trial.trial_id, failure_of_worker(text))
 
     def on_step_end(self, iteration: int, trials: Any, **info: Any) -> None:
         self.dispatch.tick()

@@ -30,6 +30,9 @@ class Sticky(STL):
 
 class Flaky(STL):
     def learn(self, task):
+        if not Path("death").exists():
+            note("death")
+            os._exit(1)
         if self.tasks and not Path("outage").exists():
             note("outage")
             raise StoreUnavailable("s3://lab/store: 503 Slow Down")
@@ -52,6 +55,8 @@ def watched(tuner):
     grid = fit(tuner)
     seen["tune"] += [(str(t), t.status, t.config, t.last_result) for t in grid._experiment_analysis.trials]
 ray.tune.Tuner.fit = watched
+explain = driver.failure_of_worker
+driver.failure_of_worker = lambda text: explain(seen.setdefault("death", text))
 
 grid = {"methods": ["methods:Sticky", "methods:Flaky"], "orders": "A", "seeds": 0, "fractions": 0.1}
 sweep = Experiment.create(validate({"data": {"tasks": 2}, "sweep": grid, "run": {"max_concurrent": 1}}))
@@ -88,6 +93,7 @@ def test_tunes_trials_have_names_settings_and_accuracies_and_fail_when_they_fail
     assert [(name, status) for name, status, _, _ in seen["tune"]] == [
         ("methods:Sticky order=A seed=0 fraction=0.1", "ERROR"),
         ("methods:Flaky order=A seed=0 fraction=0.1", "ERROR"),
+        ("methods:Flaky order=A seed=0 fraction=0.1", "ERROR"),
         ("methods:Flaky order=A seed=0 fraction=0.1", "TERMINATED"),
     ]
     _, _, config, result = seen["tune"][-1]
@@ -102,6 +108,10 @@ def test_an_outage_of_the_store_is_retried_and_a_bug_is_not(seen, folder):
 
 def test_a_worker_whose_trial_failed_gets_no_other(folder):
     assert (folder / "broken").read_text().strip() not in (folder / "sound").read_text().split()
+
+
+def test_what_ray_says_of_a_dead_worker_reaches_the_driver(seen, folder):
+    assert f"pid: {(folder / 'death').read_text().strip()}" in seen["death"]
 
 
 def test_workers_find_the_users_caches(folder):
