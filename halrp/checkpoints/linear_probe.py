@@ -9,7 +9,8 @@ from torch import Tensor
 _PENALTIES = [10 ** (power / 2) for power in range(-8, 4)]  # per example, in units of a feature's mean variance
 _SOFT_PENALTY = 10
 _SHARPNESS = [2 ** (power / 4) for power in range(33)]
-_MAX_JUDGED = 4096  # examples that the penalty and the sharpness are chosen on
+_MAX_JUDGED = 4096  # examples that the penalty and the sharpness are chosen on,
+_MAX_JUDGED_LOGITS = 1 << 21  # or fewer where there are many classes
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ def fit_probe(features: Tensor, labels: Tensor, classes: int, soft: bool = False
     A `soft` head is nearly the classes' means, with half the scale. It is the better one to train a body under.
     """
     count = len(features)
-    rows = torch.randperm(count, device=features.device)[:_MAX_JUDGED]
+    rows = torch.randperm(count, device=features.device)[: min(_MAX_JUDGED, _MAX_JUDGED_LOGITS // classes)]
     with torch.autocast(features.device.type, enabled=False):
         mean = features.float().mean(0)
         centred = features.float() - mean

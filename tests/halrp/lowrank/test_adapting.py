@@ -193,3 +193,27 @@ def test_the_first_steps_see_smaller_images_if_the_body_takes_them(flatten, side
     task = toy.task(0, count=12, shape=(3, 96, 96))
     learned("halrp_plus", [task], body, (3, 96, 96), epochs=2, batch_size=6, reduced_share=0.75)
     assert seen == sides
+
+
+def test_a_task_with_scales_on_a_pretrained_base_still_assembles_but_is_no_lora():
+    method = learned("halrp_plus", [narrow_task(0)], epochs=1)
+    r, s, u, v, bias = torch.rand(6), torch.rand(64), torch.rand(6, 2), torch.rand(64, 2), torch.rand(6)
+    own = {f"body.4.weight:{key}": factor for key, factor in zip("rsuv", (r, s, u, v), strict=True)}
+    own |= {"body.4.bias": bias, "head.weight": torch.rand(2, 6), "head.bias": torch.rand(2)}
+    layer = method.assemble(own).body[4]
+    assert_close((layer.weight, layer.bias), (r.diag() @ perceptron()[4].weight @ s.diag() + u @ v.T, bias))
+    with pytest.raises(InputError, match="scales"):
+        method.adapter(own)
+
+
+def test_a_total_budget_holds_without_counting_earlier_tasks_again(monkeypatch):
+    method = learned("halrp_plus", [], epochs=1, max_increment=0.4, planned_tasks=5)
+    counted = []
+    count = method.count
+    monkeypatch.setattr(method, "count", lambda name, tensor: counted.append(tensor) or count(name, tensor))
+    for index in range(5):
+        counted.clear()
+        earlier = {id(tensor) for own in method.tasks.values() for tensor in own.values()}
+        method.step(narrow_task(index))
+        assert earlier.isdisjoint(map(id, counted))
+    assert 0.3 < method.size().increment <= 0.4
