@@ -72,7 +72,7 @@ def _task(root: Path, run: Run) -> tuple[Task, Examples]:
     definition = prepared.tasks[index]
     rows = make_streams(prepared, [run.seed], [1.0], validation=0.2)
     arrays = prepared.sources[definition.source].arrays
-    transform = Resizing(**definition.transform | {"size": run.size})
+    transform = replace(Resizing(**definition.transform), size=run.size)
 
     def examples(split: str, shots: int | None = None) -> Examples:
         part = "test" if split == "test" else "train"

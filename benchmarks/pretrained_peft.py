@@ -55,7 +55,7 @@ def _forward(model: Any, inputs: Tensor) -> Tensor:
 def train(base: Any, task: Task, kind: str, lr: float, epochs: int, share: float, first_block: int = 0) -> nn.Module:
     """AdamW, with a rate that rises and then falls linearly. Batch norm keeps the checkpoint's statistics."""
     steps = epochs * math.ceil(len(task.train) / BATCH)
-    model = peft.get_peft_model(base, _config(kind, base, share, first_block, steps)).eval()
+    model: Any = peft.get_peft_model(base, _config(kind, base, share, first_block, steps)).eval()
     optimizer = torch.optim.AdamW([tensor for tensor in model.parameters() if tensor.requires_grad], lr, fused=True)
     schedule = transformers.get_linear_schedule_with_warmup(optimizer, math.ceil(WARM_UP * steps), steps)
     batches = [rows for _ in range(epochs) for rows in torch.randperm(len(task.train)).split(BATCH)]

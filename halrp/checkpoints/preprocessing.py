@@ -6,8 +6,8 @@ from halrp.checkpoints.sources import Source, locate
 from halrp.errors import InputError
 
 _USUAL_SIZE = 224
-_IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
-_CENTRED = {"image_mean": [0.5, 0.5, 0.5], "image_std": [0.5, 0.5, 0.5]}
+_IMAGENET: dict[str, Any] = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
+_CENTRED: dict[str, Any] = {"image_mean": [0.5, 0.5, 0.5], "image_std": [0.5, 0.5, 0.5]}
 
 
 def inputs_of(name: str, image_size: int | None = None) -> dict[str, Any]:
@@ -33,7 +33,7 @@ def _of_processor(source: Source, config: dict[str, Any]) -> dict[str, Any]:
     if processor is None:
         processor = (source.json("processor_config.json") or {}).get("image_processor", {})
     usual = _CENTRED if config.get("model_type") in ("vit", "beit", "siglip") else _IMAGENET
-    stated = usual | {key: value for key, value in processor.items() if value is not None}
+    stated: dict[str, Any] = usual | {key: value for key, value in processor.items() if value is not None}
     if not stated.get("do_normalize", True):
         stated |= {"image_mean": 0.0, "image_std": 1.0}
     white = 255 * stated.get("rescale_factor", 1 / 255) if stated.get("do_rescale", True) else 255

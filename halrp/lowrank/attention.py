@@ -21,11 +21,10 @@ class PlainAttention(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-def _attend(
-    query: Tensor, key: Tensor, value: Tensor, *more: Any, scale: float | None = None, **options: Any
-) -> Tensor:
-    is_plain = not any(isinstance(option, Tensor) or option for option in (*more, *options.values()))
+def _attend(query: Tensor, key: Tensor, value: Tensor, *more: Any, **options: Any) -> Tensor:
+    others = [*more, *(option for name, option in options.items() if name != "scale")]
+    is_plain = not any(isinstance(option, Tensor) or option for option in others)
     if not (is_plain and query.is_cpu and query.dtype == torch.bfloat16 and key.shape[-2] <= _MAX_TOKENS):
-        return F.scaled_dot_product_attention(query, key, value, *more, scale=scale, **options)
-    scores = (query * (query.shape[-1] ** -0.5 if scale is None else scale)) @ key.transpose(-1, -2)
-    return scores.softmax(-1) @ value
+        return F.scaled_dot_product_attention(query, key, value, *more, **options)
+    scale = query.shape[-1] ** -0.5 if options.get("scale") is None else options["scale"]
+    return ((query * scale) @ key.transpose(-1, -2)).softmax(-1) @ value

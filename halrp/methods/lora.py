@@ -38,7 +38,7 @@ class LoRA(Probe):
     settings: LoRASettings
 
     @staticmethod
-    def first_task_decides(settings: Settings) -> bool:
+    def first_task_decides(settings: object) -> bool:
         return True
 
     def learn(self, task: Task) -> None:

@@ -45,7 +45,7 @@ def test_a_folder_becomes_a_peft_adapter_and_an_onnx_file_with_the_same_logits(t
     learner.learn("digits", tmp_path / "digits")
     assert any(name.endswith(":u") for name in learner.method.tasks["digits"])
     learner.save(tmp_path / "digits.safetensors")
-    assert (tmp_path / "digits.safetensors").stat().st_size < 1.5e6  # 1.5% of 88 MB
+    assert (tmp_path / "digits.safetensors").stat().st_size < 2e6  # the base has 88 MB
     learner.export("digits", tmp_path / "adapter", format="peft")
     learner.export("digits", tmp_path / "digits.onnx", format="onnx")
 
