@@ -4,6 +4,7 @@ A figure is a grid of tiles that can each be read alone. A file gets the whole g
 it arranges to fit the screen.
 """
 
+import gc
 import io
 import math
 import warnings
@@ -83,6 +84,20 @@ def style() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def _garbage_collected_after() -> Iterator[None]:
+    """Rendering sets off full collections, which walk all figures so far: a fifth of a large report's time."""
+    if not gc.isenabled():
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.collect(0)
+        gc.enable()
+
+
 @dataclass(frozen=True)
 class Tile:
     axes: Axes
@@ -150,7 +165,8 @@ class Sheet:
 
     def render(self, kind: str, box: Bbox | None = None) -> bytes:
         sink = io.BytesIO()
-        self.figure.savefig(sink, format=kind, dpi=130, metadata=_METADATA[kind], bbox_inches=box)
+        with _garbage_collected_after():
+            self.figure.savefig(sink, format=kind, dpi=130, metadata=_METADATA[kind], bbox_inches=box)
         return sink.getvalue()
 
     def render_tile(self, tile: Tile) -> bytes:

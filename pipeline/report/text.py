@@ -27,8 +27,11 @@ def printable(text: str) -> str:
 
 
 def shortened(text: str, length: int = 28) -> str:
-    """Cut in the middle, since the names of variants tend to differ at the end."""
+    """A variant gives up its settings' names first, since their values tell it apart. Any text is then cut mid-way."""
     text = printable(text)
+    for kept in (r"\1\2=", r"\1"):  # an initial, then nothing
+        if len(text) > length:
+            text = re.sub(r"([\[,])(\w)\w*=", kept, text)
     return text if len(text) <= length else f"{text[: length // 2 - 1]}…{text[-length // 2 :]}"
 
 

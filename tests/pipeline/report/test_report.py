@@ -245,6 +245,13 @@ def test_no_text_overlaps_another_or_leaves_its_figure(tmp_path, grid):
             assert_nothing_overlaps(name, sheet)
 
 
+@pytest.mark.parametrize("length", [17, 22, 28])
+def test_variants_keep_distinct_names_in_a_narrow_panel(length):
+    names = {f"halrp[alpha={alpha},warmup_epochs={epochs},lr=1]" for alpha in (0.5, 0.8) for epochs in (1, 2)}
+    short = {text.shortened(name, length) for name in names}
+    assert len(short) == 4 and max(map(len, short)) <= length
+
+
 def test_lines_differ_by_more_than_colour():
     styles = [canvas.line_style(index) for index in range(15)]
     assert len({(style["marker"], style["linestyle"]) for style in styles}) == 15
