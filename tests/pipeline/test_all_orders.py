@@ -17,10 +17,11 @@ from pipeline.worker.trial import Placement, TrialRun
 from tests.results import halrp
 
 pytestmark = pytest.mark.usefixtures("workspace")
+GRID = "sweep={methods: [halrp, stl], orders: all, seeds: 0, fractions: 0.05}"
 
 
 def experiment(*assignments):
-    return Experiment.create(load_config(None, ["sweep={orders: all, seeds: 0, fractions: 0.05}", *assignments]))
+    return Experiment.create(load_config(None, [GRID, *assignments]))
 
 
 def trained(*assignments):
