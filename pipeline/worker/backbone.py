@@ -103,6 +103,11 @@ def _digest(facts: dict[str, Any], drawn: tuple[str, ...], quick: bool = False) 
     return digest(tensors, {name: facts[name] for name in facts.keys() - tensors.keys() - random})
 
 
+def fingerprint(model: nn.Module) -> str:
+    """Tells quickly whether a module has changed within one process."""
+    return _digest(describe(model), (), quick=True)
+
+
 def _equal(first: Any, second: Any) -> bool:
     if isinstance(first, Tensor) and isinstance(second, Tensor):
         return first.layout != torch.strided or torch.equal(first, second)

@@ -1,5 +1,6 @@
 """Run a trial from its last stored step to its end."""
 
+import copy
 import socket
 import time
 from collections.abc import Iterator
@@ -21,7 +22,7 @@ from pipeline.store.models import Checkpoints, keep_model, load_model
 from pipeline.store.results import Reference, Result, Step
 from pipeline.store.tensors import Packed, Packer, read_parts
 from pipeline.store.trials import MODELS, Store
-from pipeline.worker.backbone import checkpoint_files, verified
+from pipeline.worker.backbone import checkpoint_files, fingerprint, verified
 from pipeline.worker.meter import Meter
 from pipeline.worker.scoring import Score, scenario_of
 from pipeline.worker.sharing import SharedWork, loaded_code, storable
@@ -100,6 +101,8 @@ class TrialRun:
         self.shared_work = self._shared_work()
         self.make_body = verified(self.plan.model, inputs.checkpoint)
         self.method = self._new_method()
+        self.unused_trainer = copy.copy(self.method.trainer)
+        self.template_fingerprint = fingerprint(self.unused_trainer.template)
         self.packer.add_base(self._base())
         parts = self.checkpoints.resume(self.packer.base)
         if parts:
@@ -142,6 +145,13 @@ class TrialRun:
             make_body=self.make_body,
         )
 
+    def _untrained_method(self) -> Method:
+        """One that has seen nothing. The model is built and copied again only if training has left a mark on it."""
+        if fingerprint(self.unused_trainer.template) != self.template_fingerprint:
+            return self._new_method()
+        kind = type(self.method)
+        return kind(copy.copy(self.unused_trainer), kind.Settings(**self.setup.settings))
+
     def run(self, keep: bool, until: int | None = None) -> Iterator[Step]:
         """Yields each step once it is stored. With `until`, it stops after that many and can go on later."""
         result = self.earlier and self._brought_up_to_date(self.earlier, keep)
@@ -154,7 +164,7 @@ class TrialRun:
                 yield step
                 return
             if len(self.steps) == 1:  # to fail now, and not after hours
-                self._check_restored(type(self.method)(self.method.trainer, self.method.settings), self.method.parts())
+                self._check_restored(self.method.parts())
             try:
                 self.checkpoints.save(step, state, self.packer.base)
             except FileNotFoundError:  # another sweep has just finished it, and cleared the folder
@@ -269,12 +279,13 @@ class TrialRun:
         if keep:
             keep_model(self.store, state, self.packer.base)
             parts = load_model(self.store, result, self.packer.base)
-        self._check_restored(self._new_method(), parts)
+        self._check_restored(parts)
         self.store.finish(result, replacing=self.earlier)
 
     @recycled_memory()
-    def _check_restored(self, fresh: Method, parts: dict[str, Tensors]) -> None:
+    def _check_restored(self, parts: dict[str, Tensors]) -> None:
         """A trial that fails it loses its steps: resumed from them, it would compare two restored methods."""
+        fresh = self._untrained_method()
         fresh.restore(parts, copy=False)
         for data in self.tasks[: len(self.steps)]:
             examples = data.examples("train", CHECKED_EXAMPLES)
@@ -297,7 +308,7 @@ class TrialRun:
         parts = result.model and read_parts(self.store.files, [MODELS], result.model, self.packer.base)
         if not parts:
             return None
-        final = self._new_method()
+        final = self._untrained_method()
         final.restore(parts, copy=False)
         with recycled_memory():
             scores = [self.scenario.score(final, data, self.tasks) for data in self.tasks]

@@ -151,6 +151,14 @@ def test_a_method_that_keeps_state_outside_its_tensors_is_caught_in_every_run(st
         assert Store("store").steps(sweep.plan.trials[0].key) == []
 
 
+@pytest.mark.parametrize("place", ["self.trainer", "self.trainer.template"])
+def test_state_that_is_left_on_the_trainer_or_its_model_is_caught(place):
+    source = LEAKY.format(step=2).replace("self.bias +=", f"{place}.leak =")
+    write_module("leaky", source.replace("self.bias", f"getattr({place}, 'leak', 0)"))
+    with pytest.raises(InputError, match="saved model gives other logits"):
+        train(experiment("leaky:Leaky"), "store")
+
+
 def test_a_write_that_torch_does_not_count_is_still_stored_and_scored():
     write_module(
         "sneaky",
