@@ -8,6 +8,7 @@ import random
 import time
 import uuid
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from halrp.errors import InputError
@@ -108,6 +109,10 @@ class Output:
         self.files.write(RECORD, json.dumps(record, indent=0).encode(), durable=True)
         for name, data in changed.items():
             self.files.write(name, data, durable=True)
+        if isinstance(self.files, LocalFiles):
+            for folder in {name.rpartition("/")[0] for name in stale} - {""}:
+                with suppress(OSError):  # it still holds something
+                    (self.files.root / folder).rmdir()
 
 
 class OutputFile:
