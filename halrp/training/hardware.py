@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
+import torch.utils.deterministic
 
 from halrp.errors import InputError
 from halrp.kernels.processor import cpu_info
