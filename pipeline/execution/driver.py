@@ -83,11 +83,11 @@ class _Listener(_Link, tune.Callback):
 _task_failed = RayActorManager._actor_task_failed
 
 
-def _task_failed_alone(manager: RayActorManager, task: Any, error: Exception) -> None:
+def _task_failed_alone(manager: RayActorManager, tracked_actor_task: Any, exception: Exception) -> None:
     """Tune ends the whole experiment on any other error of Ray's, such as that of a worker killed for its memory."""
-    if not isinstance(error, RayActorError | RayTaskError):
-        error = RayActorError(error_msg=f"{type(error).__name__}: {error}")
-    _task_failed(manager, task, error)
+    if not isinstance(exception, RayActorError | RayTaskError):
+        exception = RayActorError(error_msg=f"{type(exception).__name__}: {exception}")
+    _task_failed(manager, tracked_actor_task, exception)
 
 
 def _resources(config: dict[str, Any]) -> tune.PlacementGroupFactory:
