@@ -40,6 +40,11 @@ def chance_message(task: str, accuracy_percent: float, n_classes: int, n_example
     """What to tell the user of a task that scored so on `n_examples`, if that is no better than guessing."""
     if n_classes < 2 or not n_examples or is_above_chance(accuracy_percent, n_classes, n_examples):
         return None
+    if accuracy_percent / 100 > 1 / n_classes + 0.1:
+        return (
+            f"Task {task} ended at {accuracy_percent:.0f}% among {n_classes} classes. "
+            f"Its {n_examples} examples are too few to tell that from guessing."
+        )
     cause = "Its labels may not belong to its inputs, or lr may not suit the model: try a tenth of it."
     if updates < 100:
         cause = f"It had only {updates} updates: raise epochs or min_epoch."

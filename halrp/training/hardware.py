@@ -44,11 +44,12 @@ def exact_arithmetic(device: torch.device) -> Iterator[None]:
     if device.type != "cuda":
         yield
         return
+    cudnn: Any = torch.backends.cudnn
     wanted: list[tuple[Any, str, Any]] = [
         (torch.backends.cuda.matmul, "fp32_precision", "ieee"),
-        (torch.backends.cudnn.conv, "fp32_precision", "ieee"),
-        (torch.backends.cudnn.rnn, "fp32_precision", "ieee"),
-        (torch.backends.cudnn, "benchmark", False),
+        (cudnn.conv, "fp32_precision", "ieee"),
+        (cudnn.rnn, "fp32_precision", "ieee"),
+        (cudnn, "benchmark", False),
         (torch.utils.deterministic, "fill_uninitialized_memory", False),
     ]
     with ExitStack() as restoring:

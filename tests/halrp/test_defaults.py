@@ -165,6 +165,7 @@ def test_a_task_at_chance_is_said_and_a_learned_one_is_not():
     with pytest.warns(UserWarning, match="Task same ended at 50% .* only 18 updates"):
         learner.learn("same", torch.zeros(48, *toy.SHAPE, dtype=torch.uint8), [0, 1] * 24)
     assert "labels may not belong" in chance_message("t", 11, 10, 1000, 5000)
+    assert "12 examples are too few" in chance_message("t", 67, 2, 12, 5000)
     assert chance_message("t", 13, 10, 1000, 5000) is None  # 10% and two standard errors are 11.9%
 
 
