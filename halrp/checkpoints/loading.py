@@ -4,7 +4,6 @@ import copy
 import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from halrp.checkpoints.preprocessing import inputs_of
-from halrp.checkpoints.sources import Source, locate, needed
+from halrp.checkpoints.sources import locate, needed
 from halrp.errors import InputError
 
 # Entries of a config that name code or files to load, or that would change what the model returns.
@@ -50,14 +49,15 @@ class Backbone(nn.Module):
 
 
 def load(name: str, image_size: int | None = None) -> Backbone:
-    """The caller's own copy, in float32 and evaluation mode. The files are read once."""
+    """The caller's own copy, in float32 and evaluation mode.
+
+    The weights are mapped from their files, so asking again is cheap, and no spare copy has to stay in memory.
+    """
     source = locate(name)
     about = describe(name, image_size)
     if "pretrained_cfg" not in about["config"]:
         _transformers_class(source.name, about["config"])  # refuse a model of text before it is downloaded
-    stamps = tuple((path, path.stat().st_mtime_ns, path.stat().st_size) for path in source.weights())
-    body = copy.deepcopy(_read(source, stamps, _fixed_size(about)))
-    return _stating(body, about)
+    return _stating(_build(source.name, about["config"], source.weights()[0], _fixed_size(about)), about)
 
 
 def describe(name: str, image_size: int | None = None) -> dict[str, Any]:
@@ -92,11 +92,6 @@ def _stating(body: Backbone, about: dict[str, Any]) -> Backbone:
     body.image_mean = list(about["inputs"]["image_mean"])
     body.image_std = list(about["inputs"]["image_std"])
     return body
-
-
-@lru_cache(maxsize=2)
-def _read(source: Source, stamps: tuple[tuple[Path, int, int], ...], size: int | None) -> Backbone:
-    return _build(source.name, _cleaned(source.json("config.json") or {}), stamps[0][0], size)
 
 
 def _build(name: str, config: dict[str, Any], weights: Path | None, size: int | None) -> Backbone:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from halrp.blocks.substitution import WeightForm
@@ -11,14 +12,20 @@ from halrp.kernels.products import linear
 from halrp.lowrank.perturbation import by_layer
 from halrp.network import Tensors, snapshot, split_head
 
+_COLUMNS = 8
+
 
 class LowRank(WeightForm):
     """U starts at zero. The change is `gain` times U Vᵀ, so that one learning rate suits weights of any size."""
 
     def __init__(self, outputs: int, v: Tensor, gain: float) -> None:
         super().__init__()
-        self.u = nn.Parameter(v.new_zeros(outputs, v.shape[1]))
-        self.v = nn.Parameter(v.contiguous())
+        self.rank = v.shape[1]
+        # oneDNN keeps a kernel for each shape, 90 MB in all for a small ViT's ranks. A column that is zero in both
+        # factors gets no gradient, so padding changes nothing else.
+        padded = F.pad(v, (0, -self.rank % _COLUMNS))
+        self.u = nn.Parameter(v.new_zeros(outputs, padded.shape[1]))
+        self.v = nn.Parameter(padded.contiguous())
         self.gain = gain
 
     def forward(self, base: Tensor) -> Tensor:
@@ -35,8 +42,8 @@ def stored(forms: Mapping[str, LowRank]) -> Tensors:
     """Their tensors as `<weight name>:u` and `:v`, with the gain in U."""
     tensors = {}
     for name, form in forms.items():
-        tensors[f"{name}:u"] = form.gain * form.u
-        tensors[f"{name}:v"] = form.v
+        tensors[f"{name}:u"] = form.gain * form.u[:, : form.rank]
+        tensors[f"{name}:v"] = form.v[:, : form.rank]
     return snapshot(tensors)
 
 

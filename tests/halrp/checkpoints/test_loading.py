@@ -26,15 +26,13 @@ def test_features_are_what_the_librarys_classifier_reads_at_any_size(family, tmp
     assert torch.equal(again(pixels), body(pixels)) and again.image_std == body.image_std
 
 
-def test_files_are_read_once_until_they_change_and_each_caller_has_its_own_copy(tmp_path, monkeypatch):
+def test_each_caller_has_its_own_copy_of_what_the_files_hold_now(tmp_path):
     name = saved("vit", tmp_path)
     state = torch.get_rng_state()
     first = next(load(name).parameters()).detach()
     before = first.clone()
     first.add_(1)
-    with monkeypatch.context() as patch:
-        patch.setattr(transformers.ViTForImageClassification, "from_pretrained", None)
-        assert torch.equal(next(load(name).parameters()), before)
+    assert torch.equal(next(load(name).parameters()), before)
     assert torch.equal(state, torch.get_rng_state())
     assert not torch.equal(next(load(saved("vit", tmp_path, seed=1)).parameters()), before)
 

@@ -120,8 +120,8 @@ def test_ranks_go_to_the_gradients_largest_values_and_start_as_their_vectors():
         "flat": left @ torch.tensor([6.0, 2, 0, 0, 0, 0, 0, 0]).diag() @ right,
     }
     forms = choose_forms(dict.fromkeys(gradients, torch.eye(8)), gradients, 4 * 16, "hessian", "gradient")
-    assert {name: form.v.shape[1] for name, form in forms.items()} == {"steep": 3, "flat": 1}
-    assert_close(F.cosine_similarity(forms["steep"].v, right[:3].T, dim=0).abs(), torch.ones(3))
+    assert {name: form.rank for name, form in forms.items()} == {"steep": 3, "flat": 1}
+    assert_close(F.cosine_similarity(forms["steep"].v[:, :3], right[:3].T, dim=0).abs(), torch.ones(3))
     assert torch.equal(forms["steep"](torch.eye(8)), torch.eye(8))
 
 
