@@ -33,7 +33,7 @@ from halrp.storage.saving import Description, TaskInfo
 from halrp.training.bodies import use_stock_layers
 from halrp.training.copying import copy_module, unwrapped
 from halrp.training.hardware import exact_arithmetic, pick_device
-from halrp.training.progress import Progress
+from halrp.training.progress import Progress, silent
 from halrp.training.trainer import Trainer
 
 ModelSource = nn.Module | Callable[..., nn.Module] | str
@@ -80,7 +80,7 @@ class Learner:
         self._model = copy_module(model) if isinstance(model, nn.Module) else model
         self._kind = find_method(method) if isinstance(method, str) else method
         self._architecture: dict[str, Any] | None = None  # of a checkpoint that came embedded in a file
-        self.pretrained = pretrained or is_checkpoint(model)
+        self.pretrained = pretrained or is_checkpoint(model) or _is_frozen(model)
         self.image_size = None if image_size is None else check_image_size(image_size, "image_size")
         self.bit_depth = bit_depth
         self._identify = identify
@@ -175,7 +175,6 @@ class Learner:
 
     @contextmanager
     def _showing_progress(self, trainer: Trainer) -> Iterator[None]:
-        silent = trainer.progress
         display = Progress()
         if self.progress:
             trainer.progress = display
@@ -363,7 +362,7 @@ class Learner:
         self._resume_settings(about, settings)
         build = find_model(self._model, tuple(about.shape))
         if about.frozen is not None:
-            build = state.frozen_as_saved(build, set(about.frozen))
+            build = partial(state.frozen_as_saved, build, set(about.frozen))
         restored = self._new_method(build, tuple(about.shape))
         state.restore_state(restored, about, parts)
         if "start" in parts and not about.base_digest:
@@ -383,6 +382,12 @@ class Learner:
         values |= {"validation": saved.pop("validation", values["validation"])}
         # A warm-up that was chosen long shrinks only with the epochs.
         self._configure(values | saved, chosen if "epochs" in chosen else saved | dict(chosen))
+
+
+def _is_frozen(model: ModelSource) -> bool:
+    """No task can train such a module, so its weights are the base."""
+    parameters = list(model.parameters()) if isinstance(model, nn.Module) else []
+    return bool(parameters) and not any(parameter.requires_grad for parameter in parameters)
 
 
 @contextmanager

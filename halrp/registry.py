@@ -102,10 +102,14 @@ def find_model(model: Any, shape: tuple[int, ...]) -> "Callable[[], nn.Module]":
         return partial(import_module(module_of("models", model)).load, model, shape[1])
     build = _attribute(model) if isinstance(model, str) else model
     if isinstance(build, nn.Module):
-        return lambda: build
+        return partial(_itself, build)
     if not callable(build):
         raise InputError(f"{model} is not callable. Name a function or a class that returns an nn.Module.")
     return partial(build, shape=shape) if "shape" in inspect.signature(build).parameters else build
+
+
+def _itself(module: "nn.Module") -> "nn.Module":
+    return module
 
 
 def _build_if_it_fits(name: str, shape: tuple[int, ...], **widths: Any) -> "nn.Module":

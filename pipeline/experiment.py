@@ -111,7 +111,9 @@ class Experiment:
             f"Methods x orders x seeds x fractions: {len(plan.setups)} x {orders} x {seeds} x {fractions} "
             f"= {len(plan.trials)} trials, {len(left)} left to train."
         )
-        console.print("Departures from the published protocol: " + ("; ".join(departures(self.config, plan)) or "none"))
+        if plan.benchmark != "custom":
+            listed = "; ".join(departures(self.config, plan)) or "none"
+            console.print(f"Departures from the published protocol: {listed}")
         for note in self.backlog().notes():
             console.print(note)
 

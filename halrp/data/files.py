@@ -67,3 +67,10 @@ def one_split(path: Path, split: str) -> Listing:
         raise InputError(f"{path} has no labelled {split} images, only {' and '.join(sorted(found))} images.")
     listing.keep([place.split in wanted for place in listing.places])
     return listing
+
+
+def held_out(path: Path) -> Listing:
+    """The labelled test and validation images, if any."""
+    listing = list_labelled(path, Hints())
+    listing.keep([place.split in (TEST, VAL) for place in listing.places])
+    return listing

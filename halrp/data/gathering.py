@@ -142,7 +142,25 @@ def _from_path(path: Path, reading: Fields | None, split: str | None) -> Gathere
         return _decoded(sources, names, reading)
     listing = _files().one_split(path, split)
     gathered = _decoded(listing.images, listing.names, reading)
-    return replace(gathered, labels=[place.label for place in listing.places], notes=listing.notes)
+    gathered = replace(gathered, labels=[place.label for place in listing.places], notes=listing.notes)
+    if split == "train" and any(place.split for place in listing.places):
+        return _without_copies(gathered, _files().held_out(path))
+    return gathered
+
+
+def _without_copies(gathered: Gathered, held_out: Any) -> Gathered:
+    """A test image is never trained on, even where the training folder has a copy of it."""
+    if not held_out.places:
+        return gathered
+    tested = {
+        hash(image.numpy().tobytes()) for image in _decoded(held_out.images, held_out.names, gathered.reading).inputs
+    }
+    rows = [row for row, image in enumerate(gathered.inputs) if hash(image.numpy().tobytes()) not in tested]
+    if len(rows) == len(gathered.inputs):
+        return gathered
+    note = f"Left out {len(gathered.inputs) - len(rows)} copies of test or validation images."
+    labels = [gathered.labels[row] for row in rows]
+    return replace(gathered, inputs=gathered.inputs[rows], labels=labels, notes=[*gathered.notes, note])
 
 
 def _channels_first(inputs: Tensor, shape: Shape | None) -> Tensor:

@@ -259,6 +259,8 @@ def perturb(
     """Learn a task's own tensors: warm up, spend the budget, fine-tune."""
     phases = Phases(trainer, task, base, settings.warmup_epochs)
     costs, allowance = _budget(phases.network, increment)
+    if not costs:  # of Conv1d or recurrent layers, say: the task still has its biases, norm layers and head
+        return phases.fine_tune({}, settings.lr_scale)
     layers, hessian = phases.warm_up(task.train, settings.importance_examples, whole_kernel=True)
     forms, ranks = allocate(layers, hessian, costs, allowance, settings.ranking)
     perturbations = {name: forms[name].truncate(rank) for name, rank in ranks.items()}

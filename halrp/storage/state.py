@@ -85,19 +85,15 @@ def without_base(about: Description, parts: Parts, method: Method) -> tuple[Desc
     return replace(about, base_digest=_digest(base), omitted=omitted), kept
 
 
-def frozen_as_saved(build: Callable[[], nn.Module], frozen: Collection[str]) -> Callable[[], nn.Module]:
+def frozen_as_saved(build: Callable[[], nn.Module], frozen: Collection[str]) -> Any:
     """Whichever parameters the given model has frozen, it goes on with those that were frozen in training."""
-
-    def build_frozen() -> Any:
-        built = build()
-        if not isinstance(built, nn.Module):
-            return built
-        body = copy_module(built)
-        for name, parameter in body.named_parameters():
-            parameter.requires_grad = name not in frozen
-        return body
-
-    return build_frozen
+    built = build()
+    if not isinstance(built, nn.Module):
+        return built
+    body = copy_module(built)
+    for name, parameter in body.named_parameters():
+        parameter.requires_grad = name not in frozen
+    return body
 
 
 def _without_wrappers(named: Mapping[str, Any], template: nn.Module) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from halrp.kernels.products import use_onednn
 from halrp.kernels.spectral import use_spectral
 from halrp.network import Network, check_fit
 from halrp.training.copying import copy_module
-from halrp.training.inspection import inspect_body
+from halrp.training.inspection import inspect_body, tensors_in
 
 _PROBE_EXAMPLES = 2
 
@@ -58,27 +58,36 @@ class Bodies:
     def __init__(
         self, build: Callable[[], nn.Module], shape: tuple[int, ...], device: torch.device, pretrained: bool
     ) -> None:
-        self.build = build
+        self.build: Callable[[], nn.Module] | None = build
         self.device = device
         self._inputs = probe_inputs(shape).to("cpu" if device.type == "meta" else device)
-        body = self._built()
+        body = self._built(build)
         self.findings = inspect_body(body, self._inputs, pretrained)
         self.template = self._completed(body)
 
-    def _built(self) -> nn.Module:
+    def _built(self, build: Callable[[], nn.Module]) -> nn.Module:
         with _other_generators_follow_torch():
-            built = self.build()
+            built = build()
         if not isinstance(built, nn.Module):
             raise InputError(f"The model must be a torch.nn.Module, not {type(built).__name__}.")
         body = copy_module(built).to(self._inputs.device).float()
         for part in body.modules():
-            for name, value in vars(part).items():
-                if isinstance(value, Tensor) and not isinstance(value, nn.Parameter):
-                    kind = torch.float32 if value.is_floating_point() else value.dtype
-                    vars(part)[name] = value.to(self._inputs.device, kind)
+            self._adopt_attributes(part)
         if any(map(nn.parameter.is_lazy, (*body.parameters(), *body.buffers()))):
             self._fill_lazy_layers(body)
         return body
+
+    def _adopt_attributes(self, part: nn.Module) -> None:
+        """`to` and `state_dict` miss plain attributes. A tensor in a list or a dict gets a name, as a buffer too."""
+        for name, value in list(vars(part).items()):
+            if name in ("_parameters", "_buffers"):
+                continue
+            for index, tensor in enumerate(tensors_in(value)):
+                if isinstance(tensor, nn.Parameter):
+                    continue
+                tensor.data = tensor.to(self._inputs.device, torch.float32 if tensor.is_floating_point() else None)
+                if tensor is not value and not hasattr(part, f"{name}_item{index}"):
+                    part.register_buffer(f"{name}_item{index}", tensor, persistent=False)
 
     @torch.no_grad()
     def _fill_lazy_layers(self, body: nn.Module) -> None:
@@ -99,18 +108,20 @@ class Bodies:
             owner = body.get_submodule(path)
             tensor = getattr(owner, attribute)
             delattr(owner, attribute)
-            owner.register_buffer(attribute, tensor.detach().contiguous())
+            owner.register_buffer(attribute, tensor.detach_())
         _use_fast_layers(body)
         return body.to(self.device).eval()
 
     def drawn(self) -> nn.Module:
-        """One with initial values of its own."""
-        return self._completed(self._built())
+        """One with initial values of its own. All that no `state_dict` holds is the template's."""
+        if self.build is None:
+            return self.holding({})
+        values = Network(self._built(self.build), nn.Identity(), self.findings.traits).tensors()
+        return self.holding(values)
 
     def draw_from_template(self) -> None:
         """Let every new body start from the template's values."""
-        template = self.template
-        self.build = lambda: template
+        self.build = None
 
     def headless(self) -> Network:
         return Network(self.template, nn.Identity(), self.findings.traits)

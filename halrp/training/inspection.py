@@ -24,12 +24,12 @@ class Findings:
     problem: str  # why a trained network would not be the one that is stored, if so
 
 
-def _tensors_in(values: Any) -> Iterator[Tensor]:
+def tensors_in(values: Any) -> Iterator[Tensor]:
     if isinstance(values, Tensor):
         yield values
     elif isinstance(values, list | tuple | dict):
         for value in values.values() if isinstance(values, dict) else values:
-            yield from _tensors_in(value)
+            yield from tensors_in(value)
 
 
 class _OwnTensorsOnly(TorchFunctionMode):
@@ -39,10 +39,12 @@ class _OwnTensorsOnly(TorchFunctionMode):
         super().__init__()
         held = [inputs, *module.parameters(), *_held(module).values()]
         self.known = {id(tensor): tensor for tensor in held}
+        self.read: set[int] = set()
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "")
-        for tensor in _tensors_in([args, kwargs]):
+        for tensor in tensors_in([args, kwargs]):
+            self.read.add(id(tensor))
             is_written = name.endswith("_") and not name.endswith("__") and bool(args) and tensor is args[0]
             if id(tensor) not in self.known and (isinstance(tensor, nn.Parameter) or is_written):
                 raise InputError(
@@ -51,7 +53,7 @@ class _OwnTensorsOnly(TorchFunctionMode):
                     "and reach them through `self` and not through a global name."
                 )
         result = func(*args, **(kwargs or {}))
-        self.known.update((id(tensor), tensor) for tensor in _tensors_in(result))
+        self.known.update((id(tensor), tensor) for tensor in tensors_in(result))
         return result
 
 
@@ -59,7 +61,7 @@ def _held(module: nn.Module) -> dict[str, Tensor]:
     """Its buffers, and the tensors that are plain attributes."""
     found: dict[str, Tensor] = {}
     for prefix, part in module.named_modules():
-        for name, value in (vars(part) | part._buffers).items():
+        for name, value in (*vars(part).items(), *part._buffers.items()):
             if isinstance(value, Tensor):
                 found[f"{prefix}.{name}".removeprefix(".")] = value
     return found
@@ -92,14 +94,15 @@ def _frozen_modules(body: nn.Module, pretrained: bool) -> tuple[str, ...]:
     A pretrained body's norm layers all keep their statistics. Those of a small batch would spoil its features.
     """
     found = []
-    for name, module in body.named_modules():
+    modules = dict(body.named_modules())
+    for name, module in modules.items():
         if next(module.buffers(recurse=False), None) is None:
             continue
         if pretrained and isinstance(module, nn.modules.batchnorm._NormBase):
             found.append(name)
             continue
         around = name
-        while not (parameters := list(body.get_submodule(around).parameters())) and around:
+        while not (parameters := list(modules[around].parameters())) and around:
             around = around.rpartition(".")[0]
         if parameters and not any(parameter.requires_grad for parameter in parameters):
             found.append(name)
@@ -142,13 +145,26 @@ def _layout(body: nn.Module, inputs: Tensor) -> torch.memory_format:
     raise InputError(f"The model cannot take float32 inputs of shape {tuple(inputs.shape[1:])}: {failure}")
 
 
+def _read_in_a_pass(body: nn.Module, traits: Traits, inputs: Tensor) -> set[str]:
+    """The held tensors that a pass computes with, in either mode."""
+    network = _scratch(body, traits)
+    held = _held(network.body)
+    batch = inputs.clone()
+    with torch.no_grad(), _OwnTensorsOnly(network.body, batch) as watch:
+        network.eval()(batch)
+        network.train()(batch)
+    return {name for name, tensor in held.items() if id(tensor) in watch.read}
+
+
 def inspect_body(body: nn.Module, inputs: Tensor, pretrained: bool) -> Findings:
-    """`inputs` is a small batch. `body` stays as it is."""
-    with warnings.catch_warnings(action="ignore"), torch.inference_mode(False):  # training repeats the warnings
+    """`inputs` is a small batch. `body` gets the tensors that it makes in its first pass, and no other change."""
+    with warnings.catch_warnings(action="ignore"):  # training will repeat those that matter
         traits = Traits(_layout(body, inputs), frozen=_frozen_modules(body, pretrained))
-        network = _scratch(body, traits)
         with torch.no_grad():
-            first, derived = _changed_by(network.body, lambda: network(inputs.clone()))
+            first = Network(body, nn.Identity(), traits).eval()(inputs.clone())
+            network = _scratch(body, traits)
+            # On a batch of another size, since what a model keeps for one size is no constant.
+            _, derived = _changed_by(network.body, lambda: network(torch.cat([inputs, inputs[:1]])))
             second = network(inputs.clone())
         with torch.enable_grad():
             batch = inputs.clone().requires_grad_().clone()
@@ -157,15 +173,22 @@ def inspect_body(body: nn.Module, inputs: Tensor, pretrained: bool) -> Findings:
         held = _held(body)
         stored = body.state_dict().keys()
         loose = tuple(name for name in held if name not in stored and name not in derived)
-        constants = frozenset(name for name in held if name not in moving and not _is_statistic(body, name, traits))
+        if loose:
+            read = _read_in_a_pass(body, traits, inputs)
+            loose = tuple(name for name in loose if name in read)
+        constants = frozenset(held.keys() - moving - _statistics(body, traits.frozen))
         traits = replace(traits, constants=constants, reentrant=_has_reentrant_checkpoint(output))
         problem = _problem(body, network.eval(), inputs, [*stored, *loose]) if _close(first, second) else _UNREPEATABLE
     return Findings(traits, first.shape[1], loose, problem)
 
 
-def _is_statistic(body: nn.Module, name: str, traits: Traits) -> bool:
-    owner = name.rpartition(".")[0]
-    return isinstance(body.get_submodule(owner), nn.modules.batchnorm._NormBase) and owner not in traits.frozen
+def _statistics(body: nn.Module, frozen: tuple[str, ...]) -> set[str]:
+    """Those of norm layers that are not frozen. They count as moving even if one pass left them alone."""
+    found = set()
+    for prefix, module in body.named_modules():
+        if isinstance(module, nn.modules.batchnorm._NormBase) and prefix not in frozen:
+            found |= {name for name, _ in module.named_buffers(prefix)}
+    return found
 
 
 _UNREPEATABLE = (
@@ -177,6 +200,8 @@ _UNREPEATABLE = (
 @torch.no_grad()
 def _problem(body: nn.Module, trained: Network, inputs: Tensor, stored: list[str]) -> str:
     """`trained` has had a pass in training mode. A new network with its `stored` tensors must compute the same."""
+    if any(isinstance(module, torch.jit.ScriptModule) for module in body.modules()):
+        return "The layers of a TorchScript module cannot be adapted. Give the module that it was made from."
     restored = _scratch(body, trained.traits)
     targets = _held(restored.body)
     for name, tensor in _held(trained.body).items():

@@ -8,6 +8,10 @@ _LIVE_SECONDS = 0.25
 _LOG_SECONDS = 15.0
 
 
+def silent(label: str, done: int, total: int) -> None:
+    """Shows nothing."""
+
+
 class Progress:
     """Call it with (label, steps done, steps). A terminal or a notebook gets one line that changes; a log, a few."""
 

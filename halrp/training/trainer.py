@@ -22,6 +22,7 @@ from halrp.training.bodies import Bodies
 from halrp.training.capture import captured
 from halrp.training.hardware import pick_device
 from halrp.training.optimization import Group, Updater, batch_sizes, lr_factor
+from halrp.training.progress import silent
 from halrp.training.statistics import BufferWatch, measure_statistics
 
 __all__ = ["Group", "Loss", "Phase", "PhaseCache", "Trainer"]
@@ -63,17 +64,23 @@ class Trainer:
         self.pretrained = pretrained
         self.identify = identify
         self.cache = cache
-        self.progress = progress or (lambda label, done, total: None)
+        self.progress = progress or silent
         self.updates = 0
         self.losses: list[float] = []  # each epoch's mean, over all phases
         self.history: list[tuple[str, list[float]]] = []  # the same by phase
         self.scalars: list[tuple[str, float]] = []  # what `log` was given
         self._networks: weakref.WeakSet[Network] = weakref.WeakSet()  # those that may be trained
-        with self._seeded("template"):
+        with self._seeded("template"), torch.inference_mode(False):
             self.bodies = Bodies(make_body, self.shape, self.device, pretrained)
         self.template = self.bodies.template
         self.traits = self.bodies.findings.traits
         self.n_features = self.bodies.findings.n_features
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_networks": None}  # weak references cannot be pickled
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _networks=weakref.WeakSet())
 
     def check(self) -> None:
         """Refuse a model whose trained network would not be the one that is scored and saved."""

@@ -157,6 +157,13 @@ def test_a_folder_its_paths_and_its_images_learn_as_its_pixels_do(tmp_path):
         assert_close(learner.predict("t", paths), expected.predict("t", images))
     assert learner.classify("t", paths[1]) == ["1"]
 
+    (tmp_path / "test/0").mkdir(parents=True)
+    (tmp_path / "test/0/copy.png").write_bytes(files[0].read_bytes())
+    learner, expected = Learner("mlp", image_size=12, **QUICK), Learner("mlp", **QUICK)
+    learner.learn("t", tmp_path)
+    expected.learn("t", images[order[1:]], names[1:])
+    assert_close(learner.predict("t", paths), expected.predict("t", images))
+
 
 def test_a_task_at_chance_is_said_and_a_learned_one_is_not():
     learner = Learner(toy.small_lenet, **QUICK)

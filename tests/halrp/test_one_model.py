@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import pickle
 import random
 import warnings
 import weakref
@@ -52,6 +53,9 @@ def cnn(wrap=lambda layer: layer):
     return nn.Sequential(*layers(wrap))
 
 
+HOLDERS = ("buffer", "transient", "attribute", "unseeded", "list", "first pass")
+
+
 class Mixing(nn.Module):
     """A fixed random matrix, held in one of the ways in which people hold one."""
 
@@ -61,13 +65,15 @@ class Mixing(nn.Module):
         if holder in ("buffer", "transient"):
             self.register_buffer("matrix", matrix, persistent=holder == "buffer")
         else:
-            self.matrix = (
-                matrix if holder == "attribute" else torch.tensor(np.random.default_rng().random((size, size)))
-            )
-            self.matrix = self.matrix.float()
+            unseeded = torch.tensor(np.random.default_rng().normal(size=(size, size))) / size**0.5
+            self.matrix = {"attribute": matrix, "unseeded": unseeded, "list": [{"m": unseeded}], "first pass": None}[
+                holder
+            ]
 
     def forward(self, x):
-        return x + x @ self.matrix.to(x.dtype)
+        if self.matrix is None:
+            self.matrix = torch.randn(16, 16) / 4
+        return x + x @ (self.matrix[0]["m"] if isinstance(self.matrix, list) else self.matrix).to(x.dtype)
 
 
 class Centring(nn.Module):
@@ -149,7 +155,7 @@ AROUND = [
     lambda module: module.requires_grad_(False),
 ]
 EXTRAS = [
-    *(lambda holder=holder: Mixing(holder) for holder in ("buffer", "transient", "attribute", "unseeded")),
+    *(lambda holder=holder: Mixing(holder) for holder in HOLDERS),
     lambda: Centring(as_buffer=True),
     lambda: Centring(as_buffer=False),
     lambda: nn.BatchNorm1d(16),
@@ -267,11 +273,11 @@ def test_joint_training_keeps_the_model_too(draw):
     assert_close(restored.logits("0", method.stream[0].val), method.logits("0", method.stream[0].val))
 
 
-@pytest.mark.parametrize("holder", ["buffer", "transient", "attribute", "unseeded"])
+@pytest.mark.parametrize("holder", HOLDERS)
 def test_a_fixed_random_tensor_is_stored_once_and_is_no_parameter(holder):
-    learner = learned(lambda: nn.Sequential(*layers(), Mixing(holder)), task_increment=0.3)
+    learner = learned(lambda: nn.Sequential(*layers(), Mixing(holder)), task_increment=0.3, identify=False)
     assert score(learner) > 95
-    assert "body.6.matrix" in learner.method.shared
+    assert sum(name.startswith("body.6.matrix") for name in learner.method.shared) == 1
     assert not any("matrix" in name for name in learner.method.tasks["t1"])
     assert learner.size().increment <= 0.3
 
@@ -415,3 +421,39 @@ def test_a_users_method_gets_measured_statistics_too():
     outputs = F.linear(inputs, own["body.0.weight"], own["body.0.bias"])
     assert_close(own["body.1.running_mean"], outputs.mean(0))
     assert_close(own["body.1.running_var"], outputs.var(0))
+
+
+def test_a_random_value_that_is_no_tensor_is_the_same_in_training_and_scoring():
+    class Shuffling(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.order = random.sample(range(16), 16)
+
+        def forward(self, x):
+            return x[:, self.order]
+
+    assert score(learned(lambda: nn.Sequential(*layers(), Shuffling()), "stl")) > 95
+
+
+def test_a_model_with_no_layer_to_perturb_still_learns_later_tasks():
+    model = nn.Sequential(nn.Flatten(2), nn.Conv1d(3, 8, 5), nn.BatchNorm1d(8), nn.ReLU())
+    assert score(learned(model)) > 95
+
+
+def test_a_learner_loads_in_inference_mode_and_can_be_pickled(tmp_path):
+    learner = learned(cnn())
+    learner.save(tmp_path / "model")
+    with torch.inference_mode():
+        assert score(Learner.load(tmp_path / "model", cnn())) == score(learner)
+    assert score(pickle.loads(pickle.dumps(learner))) == score(learner)
+
+
+def test_a_module_that_is_frozen_whole_counts_as_pretrained():
+    learner = learned(cnn().requires_grad_(False))
+    assert learner.pretrained and score(learner) > 95
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_torchscript_is_refused_with_the_cause():
+    with pytest.raises(InputError, match="TorchScript"):
+        learned(torch.jit.script(cnn()))
