@@ -19,6 +19,7 @@ from pipeline.store.sweeps import Sweep
 from pipeline.tracking.artifacts import matrix_image
 from pipeline.tracking.catalogue import Catalogue
 from pipeline.tracking.experiments import open_client
+from pipeline.tracking.pyfunc import StoredModel
 from pipeline.tracking.sync import sync
 from pipeline.worker.trial import Placement, TrialRun
 from tests.pipeline.tracking.mirrors import assert_mirrors, plan, runs, track, with_settings
@@ -170,7 +171,8 @@ def test_a_model_out_of_mlflow_predicts_as_the_stores_and_imports_only_what_is_p
         model = load_model(uris[trial.method], model_config={"method": method})
         for task in stored.tasks:
             assert np.array_equal(model.predict(images.numpy(), params={"task": task}), stored.predict(task, images))
-        assert np.array_equal(model.predict(images), stored.probabilities(images)[1])
+        with pytest.raises(InputError, match="Name the task"):  # each permutes its pixels in its own way
+            model.predict(images)
 
     files = [path for path in (workspace / "mlruns").rglob("*") if path.is_file()]
     assert sorted(path.name for path in files) == sorted(["MLmodel", "trial.json", "accuracy-matrix.png"] * 2)
@@ -181,3 +183,12 @@ def test_a_model_out_of_mlflow_predicts_as_the_stores_and_imports_only_what_is_p
     with pytest.raises(InputError, match="halrp sync"):
         load_model(uris["halrp"])
     assert list(load_model(uris["halrp"], model_config={"store": "moved"}).get_raw_model().tasks) == list(stored.tasks)
+
+
+def test_without_a_task_a_model_answers_among_all_classes():
+    images = torch.randint(256, (8, 1, 8, 8), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+    learner = Learner("mlp", "stl", recipe="paper", epochs=1, device="cpu")
+    for task in ("a", "b"):
+        learner.learn(task, images, [0, 1] * 4)
+    found = StoredModel(learner).predict(images, {"task": ""})
+    assert found.shape == (8, 4) and np.array_equal(found, learner.probabilities(images)[1])
