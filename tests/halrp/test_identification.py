@@ -12,6 +12,8 @@ from halrp.identification import class_statistics, discriminant, without_statist
 from halrp.network import Network
 from tests import toy
 
+pytestmark = pytest.mark.filterwarnings("ignore:Task .* ended at")  # some train for four updates
+
 QUICK = {"epochs": 4, "min_epoch": 0, "batch_size": 16, "precision": "float32", "device": "cpu"}
 KINDS = {"generic": {"base": "generic"}, "pretrained": {"pretrained": True}}
 

@@ -27,6 +27,13 @@ pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore:.*no be
 
 QUICK = {"recipe": "paper", "epochs": 4, "batch_size": 16, "lr": 0.01, "device": "cpu"}
 SHAPE = (3, 6, 6)
+OWN_GENERATOR = np.random.default_rng()  # which the trainer cannot seed
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+    OWN_GENERATOR.bit_generator.state = np.random.default_rng(0).bit_generator.state
 
 
 def data(task, shape=SHAPE):
@@ -65,7 +72,7 @@ class Mixing(nn.Module):
         if holder in ("buffer", "transient"):
             self.register_buffer("matrix", matrix, persistent=holder == "buffer")
         else:
-            unseeded = torch.tensor(np.random.default_rng().normal(size=(size, size))) / size**0.5
+            unseeded = torch.tensor(OWN_GENERATOR.normal(size=(size, size))) / size**0.5
             self.matrix = {"attribute": matrix, "unseeded": unseeded, "list": [{"m": unseeded}], "first pass": None}[
                 holder
             ]
