@@ -6,6 +6,7 @@
 A check that fails raises `ContractError`, which says what it saw.
 """
 
+import copy
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -153,7 +154,7 @@ class Contract:
         short = _SHORT_RECIPE | {"lr": 0.05 if values["optimizer"] == "sgd" else 0.01}
         self.recipe, self.settings = resolve(self.kind, values, {**short, **(settings or {})})
         self.tasks = [made_up_task(index, classes, shape) for index, classes in enumerate(_CLASSES)]
-        self.method = self._new_method()  # the unbroken run's
+        self.method = self._new_method(self._new_trainer())  # the unbroken run's
         if moves is None:
             moves = ["*"] if self.method.forgets else ["shared/*", "memory/*"]
         self.moves = list(moves)
@@ -214,8 +215,8 @@ class Contract:
             problem = "`first_task_decides` is true, yet the order of the later tasks changed the logits of these"
             _require_none(_changed(self._steps[-1].logits, self._logits(swapped)), problem)
 
-    def _new_method(self) -> Method:
-        trainer = Trainer(
+    def _new_trainer(self) -> Trainer:
+        return Trainer(
             self.make_body,
             self.shape,
             self.recipe,
@@ -224,13 +225,20 @@ class Contract:
             pretrained=self.pretrained,
             cache=_Loans(),
         )
+
+    @cached_property
+    def _second_trainer(self) -> Trainer:
+        """The loaded methods each get a shallow copy: building a trainer takes as long as a short run."""
+        return self._new_trainer()
+
+    def _new_method(self, trainer: Trainer) -> Method:
         method = self.kind(trainer, self.settings)
         if method.joint:
             method.stream = self.tasks
         return method
 
     def _loaded(self, step: _Step) -> Method:
-        method = self._new_method()
+        method = self._new_method(copy.copy(self._second_trainer))
         method.restore({part: safetensors.torch.load(data) for part, data in step.files.items()})
         return method
 

@@ -15,7 +15,11 @@ from tests.sweeps import ROOT, run
             r"pmnist-5k/mlp( +[\d.]+){4}( +[\d.]+x){2} +\d+%",
         ),
         ("benchmarks.orchestration planning --trials 100", r"\n1000 trials: planning [\d.]+ s"),
-        ("benchmarks.orchestration overhead --trials 2", r"2 trials: .*\nOverhead: [\d.]+ s per trial"),
+        pytest.param(
+            "benchmarks.orchestration overhead --trials 2",
+            r"2 trials: .*\nOverhead: [\d.]+ s per trial",
+            marks=pytest.mark.stack,
+        ),
     ],
 )
 def test_a_benchmark_prints_its_figures(arguments, expected):
