@@ -59,6 +59,7 @@ class Dispatch:
     def started(self, trial_id: str) -> None:
         self.running[self._trial(trial_id).key] = 0
         self.next_beat = min(self.next_beat, time.monotonic() + START_SECONDS)
+        self.on_step(self._trial(trial_id))  # a signal may come after it has stored a step, and before it reports one
 
     def reported(self, trial_id: str, report: Mapping[str, Any]) -> None:
         trial = self._trial(trial_id)

@@ -2,6 +2,8 @@ import sys
 
 import pytest
 
+from pipeline.worker.sharing import loaded_code
+
 
 @pytest.fixture(scope="session")
 def prepared_folder(tmp_path_factory):
@@ -19,3 +21,4 @@ def workspace(tmp_path, monkeypatch, prepared_folder):
     for name, module in list(sys.modules.items()):
         if str(vars(module).get("__file__")).startswith(str(tmp_path)):
             del sys.modules[name]
+    loaded_code.cache_clear()  # the next test may have other code under the same names
