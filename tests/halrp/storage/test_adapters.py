@@ -2,6 +2,7 @@
 
 import json
 from collections import OrderedDict
+from dataclasses import replace
 
 import onnxruntime
 import peft
@@ -17,7 +18,9 @@ from halrp.storage.peft_adapter import write_adapter
 from tests import toy
 from tests.halrp.checkpoints.tiny import FAMILIES, saved
 
-DATA = toy.examples(0, 24, shape=(3, 32, 32))
+PATTERNS = toy.examples(0, 24, shape=(3, 32, 32))
+# A colour for each class. Where rounding decides an example, a task may fall back on the frozen features.
+DATA = replace(PATTERNS, inputs=PATTERNS.inputs // 8 + 200 * torch.eye(3).byte()[PATTERNS.labels, :, None, None])
 
 
 def learned(model, method="halrp_plus", **settings):
