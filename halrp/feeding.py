@@ -51,13 +51,12 @@ class Feeding:
         if first is not None:
             if len(first.shape) != 3 or first.shape[0] not in (1, 3):
                 return None
-            channels, height, width = fed_shape(first)
-            reading = {"height": height, "width": width, "mode": "L" if channels == 1 else "RGB"}
+            reading = _reading_to(fed_shape(first))
         else:
             side = self.image_size or (_SIDE_PRETRAINED if self.pretrained else _SIDE_FROM_SCRATCH)
             if ask_model and self.image_size is None:
                 side = stated_by(self.model, (3, side, side)).get("size", side)
-            reading = {"height": side, "width": side, "mode": "RGB"}
+            reading = _reading_to((3, side, side))
         return reading | ({"bit_depth": self.bit_depth} if self.bit_depth else {})
 
     def _as_stated(self, info: TaskInfo) -> dict[str, Any]:
@@ -87,11 +86,17 @@ def _white(info: TaskInfo) -> float | None:
     return white_of(info.values) if info.values and len(info.shape) == 3 else None
 
 
+def _reading_to(shape: tuple[int, ...]) -> dict[str, Any]:
+    """The reading that gives an image file this shape."""
+    channels, height, width = shape
+    return {"height": height, "width": width, "mode": "L" if channels == 1 else "RGB"}
+
+
 def _reading_of(gathered: Gathered) -> dict[str, Any]:
     shape = gathered.inputs.shape[1:]
     if gathered.reading or gathered.inputs.dtype != torch.uint8 or len(shape) != 3 or shape[0] not in (1, 3):
         return gathered.reading
-    return {"height": shape[1], "width": shape[2], "mode": "RGB" if shape[0] == 3 else "L"}
+    return _reading_to(shape)
 
 
 def fed_shape(info: TaskInfo) -> tuple[int, ...]:
@@ -115,7 +120,7 @@ def _reading_for(info: TaskInfo) -> dict[str, Any]:
     """A task that was learned on plain pixels can take image files, whatever type those pixels had."""
     if info.reading or not _white(info) or info.shape[0] not in (1, 3):
         return info.reading
-    return {"height": info.shape[1], "width": info.shape[2], "mode": "RGB" if info.shape[0] == 3 else "L"}
+    return _reading_to(info.shape)
 
 
 def inputs_for(task: str, info: TaskInfo, data: Any) -> Tensor:

@@ -48,7 +48,7 @@ class Learner:
 
     `model` maps a batch to features: an `nn.Module`, which is copied, a callable that builds one, or a name as in
     `params.yaml`. With `pretrained`, its weights are the base. `image_size` is the side at which it gets images.
-    `identify=False` saves what `identify` needs, where the task will always be known.
+    `identify=False` keeps nothing for `identify`, where the task will always be known.
     `settings` replace the values of the recipe and of the method, as in `epochs=5, task_increment=0.01`.
     """
 
