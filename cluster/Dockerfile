@@ -11,7 +11,7 @@ WORKDIR /opt/halrp
 COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY halrp halrp
 COPY pipeline pipeline
-RUN pip install --no-cache-dir --constraint constraints.txt .
+RUN pip install --no-cache-dir --constraint constraints.txt '.[pretrained,timm]'
 
 ENV RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=disabled
 # GKE mounts the driver there, and leaves it to the image to look for it.

@@ -111,6 +111,7 @@ class Data(Section):
     groups: list[list[Text]] | None = None
     class_seed: Seed | None = None
     image_size: Annotated[Whole, Field(ge=4, le=1024)] | None = None
+    normalize: bool = True
     bit_depth: Annotated[Whole, Field(ge=1, le=16)] | None = None
     label_column: Text | None = None
     task_folders: bool | None = None
@@ -222,12 +223,15 @@ class Config(Section):
         return self
 
     @model_validator(mode="after")
-    def _can_resize(self) -> "Config":
+    def _can_change_pixels(self) -> "Config":
         """A built-in network takes a published benchmark's images as they are."""
         data = self.data
-        if data.image_size and data.benchmark != CUSTOM and (not self.model or is_built_in(self.model)):
+        if data.benchmark == CUSTOM or (self.model and not is_built_in(self.model)):
+            return self
+        if data.image_size or not data.normalize:
+            setting = f"image_size: {data.image_size}" if data.image_size else "normalize: false"
             raise InputError(
-                f"data.image_size: {data.image_size} applies only to your own data or model, or to a checkpoint, "
+                f"data.{setting} applies only to your own data or model, or to a checkpoint, "
                 f"and not to a built-in network on {data.benchmark}."
             )
         return self

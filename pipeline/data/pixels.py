@@ -20,6 +20,7 @@ DIGITS = Reading(28, 28, "L")
 PADDED = replace(DIGITS, pad=2)
 NOTMNIST = replace(GREY, resample="lanczos")  # as its files were made
 
+UNNORMALISED: Fields = {"mean": [0.0], "std": [1.0]}
 CIFAR100: Fields = {"mean": [0.507, 0.487, 0.441], "std": [0.267, 0.256, 0.276]}
 IMAGENET: Fields = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
 MNIST: Fields = {"mean": [0.1307], "std": [0.3081]}
@@ -34,7 +35,7 @@ FIVE_DATASETS: dict[str, Fields] = {
 
 
 def wanted_by(model: str | None, data: "Data") -> Fields:
-    """The size and normalisation that a model states, with the user's `image_size` in place of its own."""
+    """The size and normalisation that a model states, unless the user has set others."""
     channels, side, _ = BENCHMARKS[data.benchmark].shape
     side = data.image_size or side
     try:
@@ -43,6 +44,8 @@ def wanted_by(model: str | None, data: "Data") -> Fields:
         raise
     except Exception as error:  # from the user's code
         raise InputError(f"model: {model}: {type(error).__name__}: {error}") from error
+    if not data.normalize:
+        stated = stated | UNNORMALISED
     return stated | {"size": data.image_size} if data.image_size else stated
 
 

@@ -63,6 +63,19 @@ def test_cifar100_is_cut_by_label_or_by_superclass():
     assert prepared("cifar100-superclass", root="raw").tasks[3].labels == [3, 23, 43, 63, 83]
 
 
+def test_the_class_incremental_protocol_gives_plain_pixels_in_the_fields_class_order():
+    write_hub("raw/cifar100/cifar100", (32, 32, 3), 100, 1, ("img", "fine_label"), coarse_label=np.arange(100) % 20)
+    Path("vit").mkdir()
+    Path("vit/config.json").write_text('{"model_type": "vit", "image_size": 32}')  # it states a mean of 0.5
+    values = read_values(ROOT / "cluster/experiments/cifar100-class-vit-b16.yaml")
+    data = prepared(model="hf:vit", scenario=values["sweep"]["scenario"], root="raw", **values["data"])
+    assert data.tasks[0].labels == [68, 56, 78, 8, 23, 84, 90, 65, 74, 76]
+    stored = data.sources["cifar100"].arrays["test_images"][:2]
+    np.testing.assert_allclose(batch(data, 0).permute(0, 2, 3, 1), stored / 255, atol=1e-6)
+    with pytest.raises(InputError, match="normalize: false applies only"):
+        prepared(root="raw", **values["data"])
+
+
 def write_tiny(labels):
     for file in files.TINY:  # some of the published images are grey
         write_parquet(f"raw/{file}", [encoded(np.full((64, 64), label, np.uint8), "JPEG") for label in labels], labels)
