@@ -153,6 +153,7 @@ def _of_transformers(name: str, values: dict[str, Any], weights: Path | None) ->
                 dtype=torch.float32,
                 use_safetensors=True,
                 local_files_only=True,
+                use_kernels=False,  # or a GPU may get layers from the Hub, whose code no key or saved file knows of
                 ignore_mismatched_sizes=True,
                 output_loading_info=True,
             )
