@@ -1,0 +1,60 @@
+"""Every method and backbone on a stand-in for a GPU, and the mistakes that the stand-in must catch."""
+
+import pytest
+from torch.testing import assert_close
+
+from halrp.contract import BACKBONES
+from halrp.registry import built_in, find_method
+from tests.halrp.gpu import mistakes, process, runs
+from tests.halrp.gpu.rules import Violation
+from tests.halrp.gpu.stand_in import DEVICE
+
+JOINT = [name for name in built_in("methods") if find_method(name).joint]
+CONTINUAL = [name for name in built_in("methods") if name not in JOINT]
+# Between them: Adam, SGD and Muon, each augmentation, and both precisions.
+RECIPES = {
+    "paper": {"recipe": "paper", "flip": True, "shift": 1},
+    "best": {"recipe": "best", "precision": "bfloat16", "warp": 0.2, "colour": 0.2},
+}
+
+
+@pytest.fixture(scope="module")
+def run():
+    with process.start() as executor:
+        yield lambda function, *arguments: executor.submit(function, *arguments).result()
+
+
+@pytest.mark.parametrize(("kind", "name"), [(kind, name) for kind, own in mistakes.MISTAKES.items() for name in own])
+def test_the_stand_in_catches_what_the_cpu_lets_pass(kind, name, run):
+    mistakes.make(kind, name, "cpu")
+    with pytest.raises(Violation, match=kind):
+        run(mistakes.make, kind, name, DEVICE)
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+@pytest.mark.parametrize("method", CONTINUAL)
+def test_every_method(method, recipe, run, tmp_path):
+    assert run(runs.use, method, "lenet", RECIPES[recipe], tmp_path / "model") == set()
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize("method", JOINT)
+def test_joint_training(method, precision, run):
+    logits, on_cpu = run(runs.use_jointly, method, precision)
+    assert_close(logits, on_cpu, rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize("backbone", [name for name in built_in("models") if name != "lenet"])
+def test_every_backbone(backbone, run, tmp_path):
+    method = "halrp_plus" if backbone in BACKBONES else "bn"  # it has no large matrices to decompose
+    nondeterministic = run(runs.use, method, backbone, RECIPES["best"], tmp_path / "model")
+    assert nondeterministic == ({"_adaptive_avg_pool2d_backward"} if backbone == "lenet_adaptive" else set())
+
+
+@pytest.mark.parametrize(
+    ("family", "method", "precision"),
+    [("vit", "halrp_plus", "bfloat16"), ("vit", "lora", "float32"), ("resnet", "halrp_plus", "bfloat16")],
+)
+def test_a_pretrained_backbone(family, method, precision, run, tmp_path):
+    name = run(runs.checkpoint, family, tmp_path / family)
+    assert run(runs.use, method, name, {"precision": precision}, tmp_path / "model") == set()
