@@ -45,6 +45,22 @@ def test_a_gpu_gets_real_float32_and_repeatable_kernels_for_the_length_of_a_call
     assert torch.backends.cudnn.allow_tf32  # torch refuses to say if the settings were left mixed
 
 
+def test_a_gpu_gets_fused_attention_only_where_that_repeats():
+    def is_fused():
+        cuda = torch.backends.cuda
+        return [cuda.flash_sdp_enabled(), cuda.mem_efficient_sdp_enabled(), cuda.cudnn_sdp_enabled()]
+
+    with exact_arithmetic(torch.device("cuda")):
+        assert not any(is_fused()) and torch.is_warn_always_enabled()
+    assert all(is_fused()) and not torch.is_warn_always_enabled()
+    torch.use_deterministic_algorithms(True)  # the user's own, strict choice
+    try:
+        with exact_arithmetic(torch.device("cuda")):
+            assert all(is_fused())
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
 def test_a_device_without_seeding_is_refused():
     with pytest.raises(InputError, match="'mps' is not supported"):
         Learner("mlp", device="mps")

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 import torch.utils.deterministic
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from halrp.errors import InputError
 from halrp.kernels.processor import cpu_info
@@ -39,7 +40,8 @@ def pick_device(name: str | torch.device = "auto") -> torch.device:
 def exact_arithmetic(device: torch.device) -> Iterator[None]:
     """On a GPU: float32 that is not TF32, and kernels that repeat bit for bit, or rounding would pass for OPD.
 
-    An operation that has no such kernel still runs, and torch warns of it. The process's settings are put back.
+    An operation that has no such kernel still runs, and torch warns of it each time. Fused attention would then
+    choose a backward pass that does not repeat, so it is off. The process's settings are put back.
     """
     if device.type != "cuda":
         yield
@@ -59,6 +61,10 @@ def exact_arithmetic(device: torch.device) -> Iterator[None]:
         if not torch.are_deterministic_algorithms_enabled():
             restoring.callback(torch.use_deterministic_algorithms, False)
             torch.use_deterministic_algorithms(True, warn_only=True)
+        if torch.is_deterministic_algorithms_warn_only_enabled():
+            restoring.enter_context(sdpa_kernel(SDPBackend.MATH))
+            restoring.callback(torch.set_warn_always, torch.is_warn_always_enabled())
+            torch.set_warn_always(True)
         yield
 
 
