@@ -11,11 +11,16 @@ import numpy as np
 from pipeline.report.study import Entry, Study
 from pipeline.report.text import bound, counted, number, p_value, percent
 from pipeline.results.paired import ALPHA, SETTING, Difference
-from pipeline.results.summary import has_exact_opd, nan_as_null
+from pipeline.results.summary import determinism_note, has_exact_opd, nan_as_null
 from pipeline.results.tables import Row
 
 SCORES = {"acc": "ACC", "bwt": "BWT", "mopd": "MOPD", "aopd": "AOPD"}
 _MEANS = {"acc": "ACC", "average_acc": "Average ACC", "bwt": "BWT", "fwt": "FWT"}
+_RARE_COUNTS = {
+    "n_missing": "Missing trials",
+    "n_reused": "Reused trials",
+    "n_nondeterministic": "Nondeterministic trials",
+}
 _HIGHER_IS_BETTER = ("acc", "average_acc", "fwt", "task_acc")
 _PUBLISHED_SPREAD = " A published ± is the paper's own, and not an interval of ours."
 MAX_COLUMNS = 8  # of methods or fractions, so that a table fits a page
@@ -87,9 +92,14 @@ def _methods(entries: list[Entry]) -> tuple[str, list[Cell]]:
 
 def _counts(entries: list[Entry]) -> Iterator[tuple[str, list[Cell]]]:
     yield "Orders × seeds", [_grid(entry) for entry in entries]
-    for heading, name in (("Missing trials", "n_missing"), ("Reused trials", "n_reused")):
+    for name, heading in _RARE_COUNTS.items():
         if any(entry.summary[name] for entry in entries):
             yield heading, [_plain(name, entry.summary[name], 0) for entry in entries]
+
+
+def _with_determinism(caption: str, entries: list[Entry]) -> str:
+    note = determinism_note(entry.summary for entry in entries)
+    return f"{caption} {note}" if note else caption
 
 
 def scores(entries: list[Entry]) -> Table:
@@ -112,6 +122,7 @@ def scores(entries: list[Entry]) -> Table:
     exact = [entry.method for entry in entries if has_exact_opd(entry.summary)]
     if exact:
         caption += f" OPD is over all possible orders for {', '.join(exact)}."
+    caption = _with_determinism(caption, entries)
     withheld: dict[str, list[str]] = {}
     for entry in entries:
         withheld.setdefault(entry.withheld, []).append(entry.method)
@@ -182,6 +193,7 @@ def opd_by_task(entries: list[Entry]) -> Iterator[Table]:
         columns = [("Task", [_plain("task", row["task"], 0) for row in ordered[0].opd])]
         columns += [(entry.method, list(map(_task_opd, entry.opd))) for entry in ordered[start : start + MAX_COLUMNS]]
         caption = "Each task's best final accuracy over the orders minus its worst, and the order that gave the worst."
+        caption = _with_determinism(caption, ordered[start : start + MAX_COLUMNS])
         yield _table(_numbered("opd-by-task", start), "Order disparity by task", caption, columns)
 
 
@@ -223,6 +235,7 @@ def first_tasks(entries: list[Entry]) -> Iterator[Table]:
     ):
         columns.append((heading, [_plain(name, row[name], digits) for row in rows]))
     caption = "Over all possible orders, for the methods in which only the first task of an order matters."
+    caption = _with_determinism(caption, exact)
     yield _table("first-tasks", "Each task's best and worst first task", caption, columns)
 
 

@@ -62,6 +62,8 @@ COLUMNS = {
         "reused": TEXT,
         "average_acc": REAL,
         "task_acc": REAL,
+        "nondeterministic": pa.bool_(),
+        "nondeterministic_kernels": TEXT,
     },
     "missing": {**_DEFINITION, "cause": TEXT},
 }
@@ -84,5 +86,5 @@ COMBINED = ("opd", "summary")  # what `aggregate` makes of those
 LATER_TABLES = {"losses", "scalars", "missing"}
 # Such a column repeats the one that is named here, or is null.
 LATER_COLUMNS = {"task_accuracy": "accuracy", "task_acc": "acc"} | dict.fromkeys(
-    ("sweep", "reused", "average_acc", "input")
+    ("sweep", "reused", "average_acc", "input", "nondeterministic", "nondeterministic_kernels")
 )

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from statistics import fmean
 
 import numpy as np
@@ -43,6 +43,7 @@ _SUMMARY = pa.schema(
         **{name + end: REAL for name in _MEANS_WITH_SPREAD for end in ("", "_low", "_high", "_sd")},
         "n_missing": INT,
         "n_reused": INT,
+        "n_nondeterministic": INT,
     }
 )
 _OPD = pa.schema(
@@ -64,6 +65,21 @@ def nan_as_null(**values: float) -> Row:
 
 def has_exact_opd(summary: Row) -> bool:
     return summary["all_orders"] and summary["mopd"] is not None
+
+
+def _has_noisy_opd(summary: Row) -> bool:
+    return summary["n_nondeterministic"] > 0 and summary["mopd"] is not None
+
+
+def determinism_note(groups: Iterable[Row]) -> str:
+    """What has to be said beside the OPD of these rows of the summary, if anything."""
+    methods = dict.fromkeys(group["method"] for group in groups if _has_noisy_opd(group))
+    if not methods:
+        return ""
+    return (
+        f"Trials of {', '.join(methods):.300} met a kernel with no deterministic form, so their OPD includes "
+        "differences that a repeat of one order would show too. trials.parquet names the kernels."
+    )
 
 
 def _figures(grid: Grid) -> dict[str, float]:
@@ -101,13 +117,14 @@ def _summary_row(grid: Grid, missing: list[Row]) -> Row:
         "changed": grid.trials[0]["changed"],
         "n_missing": len(missing),
         "n_reused": sum(trial["reused"] is not None for trial in grid.trials),
+        "n_nondeterministic": sum(trial["nondeterministic"] is True for trial in grid.trials),
     }
 
 
 def _empty_row(missing: list[Row]) -> Row:
     """Of a group with no finished trial."""
     row = {name: missing[0][name] for name in (*GROUP, "settings", "changed")}
-    counts = {"n_orders": 0, "n_seeds": 0, "n_missing": len(missing), "n_reused": 0}
+    counts = {"n_orders": 0, "n_seeds": 0, "n_missing": len(missing), "n_reused": 0, "n_nondeterministic": 0}
     return row | counts | {"all_orders": False, "orders": [], "seeds": []}
 
 
@@ -156,6 +173,9 @@ def _printed_cells(row: Row) -> dict[str, str]:
     error = "" if row["acc_sem"] is None else f" ± {_text(row['acc_sem'])}"
     cells = {"method": row["method"], "fraction": f"{row['fraction']:g}", "ACC": _text(row["acc"]) + error}
     cells |= {name.upper(): _text(row[name]) for name in ("bwt", "mopd", "aopd")}
+    if _has_noisy_opd(row):
+        cells["MOPD"] += "*"
+        cells["AOPD"] += "*"
     cells["increment"] = _text(row["increment"], digits=3)
     if row["scenario"] == "class":
         cells["ACC with the task"] = _text(row["task_acc"])
@@ -180,6 +200,9 @@ def print_summary(summary: pa.Table) -> None:
     exact = dict.fromkeys(group["method"] for group in groups if has_exact_opd(group))
     if exact:
         console.print(f"OPD is over all orders for {', '.join(exact):.300}. opd.parquet names the best and the worst.")
+    note = determinism_note(groups)
+    if note:
+        console.print(f"* {note}")
     if any(group["n_missing"] and group["n_seeds"] for group in groups):
         console.print("A group with missing trials is scored on the orders and seeds that are complete.")
     reused = sum(group["n_reused"] for group in groups)

@@ -51,6 +51,14 @@ def _step_rows(steps: list[Step]) -> dict[str, list[tuple[Any, ...]]]:
     return rows
 
 
+def _determinism_columns(steps: list[Step]) -> Row:
+    """Null where a step did not record its kernels, unless another one settles it."""
+    kernels = sorted({kernel for step in steps for kernel in step.nondeterministic_kernels or ()})
+    if not kernels and any(step.nondeterministic_kernels is None for step in steps):
+        return {"nondeterministic": None, "nondeterministic_kernels": None}
+    return {"nondeterministic": bool(kernels), "nondeterministic_kernels": ", ".join(kernels)}
+
+
 def _totals(steps: list[Step]) -> Row:
     matrix = accuracy_matrix(steps)
     last = steps[-1]
@@ -66,7 +74,7 @@ def _totals(steps: list[Step]) -> Row:
     row |= {name: getattr(last, name) for name in schemas.SIZES}
     row |= {name: sum(getattr(step, name) for step in steps) for name in schemas.COSTS}
     row |= {name: "+".join(sorted({getattr(step, name) for step in steps})) for name in ("device", "device_name")}
-    return row
+    return row | _determinism_columns(steps)
 
 
 def _variant_columns(plan: Plan, variant: str) -> Row:

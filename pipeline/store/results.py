@@ -41,6 +41,7 @@ class Step:
     gpu: str | None = None
     gpu_share: float = 0.0
     threads: int
+    nondeterministic_kernels: list[str] | None = None  # that it met; None in a record of an earlier release
     torch: str
     time: float  # when it ended
 

@@ -23,6 +23,7 @@ from pipeline.store.files import Files
 from pipeline.store.records import read_record, write_record
 from pipeline.store.tensors import Packer, read_parts
 from pipeline.store.trials import MODELS, SHARED, SHARED_TENSORS
+from pipeline.worker.determinism import KernelWatch
 from pipeline.worker.meter import Meter, Peaks
 
 _NO_STATE = (ModuleType, logging.Logger, PurePath)
@@ -80,6 +81,7 @@ class SharedWork:
     files: Files
     packer: Packer
     meter: Meter
+    kernels: KernelWatch
     context: Any  # all that results depend on beside the recipe, the seed and the data
     data: dict[str, str]  # a digest by task name
     task: Task | None = None  # the one that is being learned
@@ -131,6 +133,7 @@ class SharedWork:
         trainer.history.extend((phase, losses) for phase, losses in record["history"])
         trainer.scalars.extend((name, math.nan if value is None else value) for name, value in record["scalars"])
         self.meter.charge(record["seconds"], Peaks(**record["peaks"]))
+        self.kernels.charge(record.get("nondeterministic_kernels", []))
         return record["value"], _settled(parts[""], trainer)
 
     def _compute(self, trainer: Trainer, path: str, compute: Callable[[], tuple[Any, Tensors]]) -> tuple[Any, Tensors]:
@@ -138,12 +141,13 @@ class SharedWork:
         phases = len(trainer.history)
         scalars = len(trainer.scalars)
         start = self.meter.clock()
-        with self.meter.peaks() as peaks:
+        with self.meter.peaks() as peaks, self.kernels.watching() as kernels:
             value, tensors = compute()
         record = {
             "value": value,
             "seconds": self.meter.clock() - start,
             "peaks": asdict(peaks),
+            "nondeterministic_kernels": sorted(kernels),
             "updates": trainer.updates - updates,
             "history": trainer.history[phases:],
             "scalars": storable(trainer.scalars[scalars:]),

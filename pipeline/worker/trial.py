@@ -23,6 +23,7 @@ from pipeline.store.results import Reference, Result, Step
 from pipeline.store.tensors import Packed, Packer, read_parts
 from pipeline.store.trials import MODELS, Store
 from pipeline.worker.backbone import checkpoint_files, fingerprint, verified
+from pipeline.worker.determinism import KernelWatch
 from pipeline.worker.meter import Meter
 from pipeline.worker.scoring import Score, scenario_of
 from pipeline.worker.sharing import SharedWork, loaded_code, storable
@@ -97,6 +98,7 @@ class TrialRun:
         torch.set_num_threads(manifests[0].step.threads if manifests else placement.threads)
 
         self.meter = Meter(pick_device(placement.device))
+        self.kernels = KernelWatch()
         self.packer = Packer()
         self.shared_work = self._shared_work()
         self.make_body = verified(self.plan.model, inputs.checkpoint)
@@ -132,7 +134,7 @@ class TrialRun:
         hardware = [self._device_name(), torch.get_num_threads(), torch.__version__, shares_gpu]
         data = {str(task): value for task, value in enumerate(self.plan.split(self.trial).digests)}
         context = [self.plan.model.identity(), self.plan.identify, hardware]
-        return SharedWork(self.store.files, self.packer, self.meter, context, data)
+        return SharedWork(self.store.files, self.packer, self.meter, self.kernels, context, data)
 
     def _new_method(self) -> Method:
         return build_method(
@@ -190,7 +192,7 @@ class TrialRun:
         updates = trainer.updates
         settled = set() if method.forgets else {f"task/{name}" for name in method.tasks}
 
-        with self.meter.peaks() as peaks:
+        with self.meter.peaks() as peaks, self.kernels.watching() as kernels:
             start = self.meter.clock()
             self._learn(data)
             train_seconds = self.meter.clock() - start
@@ -220,6 +222,7 @@ class TrialRun:
             gpu=self.placement.gpu,
             gpu_share=self.placement.gpu_share,
             threads=torch.get_num_threads(),
+            nondeterministic_kernels=sorted(kernels),
             torch=str(torch.__version__),
             time=time.time(),
         )
