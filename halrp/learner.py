@@ -97,7 +97,7 @@ class Learner:
             raise InputError("validation: a Learner trains on all the examples that it is given, and holds none out.")
         self._values = values
         self._chosen = chosen
-        self.recipe, self.settings = resolve(self._kind, values, chosen, self.device.type == "cpu")
+        self.recipe, self.settings = resolve(self._kind, values, chosen, str(self.device))
 
     def _new_method(self, build: Callable[[], nn.Module], shape: tuple[int, ...]) -> Method:
         trainer = Trainer(
@@ -159,7 +159,7 @@ class Learner:
     def _method_for(self, task: str, shape: tuple[int, ...], is_first: bool) -> Method:
         if is_first:
             values = suited_to(self._values, shape)
-            self.recipe, self.settings = resolve(self._kind, values, self._chosen, self.device.type == "cpu")
+            self.recipe, self.settings = resolve(self._kind, values, self._chosen, str(self.device))
             return self._new_method(find_model(self._model, shape), shape)
         if shape != self.method.trainer.shape:
             raise InputError(

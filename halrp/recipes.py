@@ -73,22 +73,24 @@ def suited_to(values: Mapping[str, Any], shape: tuple[int, ...]) -> dict[str, An
     return dict(values)
 
 
-def concrete_precision(value: Any, local_cpu: bool = True) -> Any:
-    """`auto` is bfloat16 only where training runs on this machine's processor, and that is fast at it."""
+def concrete_precision(value: Any, device: str | None = "cpu") -> Any:
+    """`auto` is bfloat16 if `device`, of this machine, is fast at it. None stands for a device that is not known."""
     if str(value).strip().lower() != "auto":
         return value
+    if device is None:
+        return "float32"
     from halrp.training.hardware import fastest_precision  # it imports torch, which the first stages do without
 
-    return fastest_precision() if local_cpu else "float32"
+    return fastest_precision(device)
 
 
 def resolve(
-    method: "type[Method]", values: Mapping[str, Any], chosen: Mapping[str, Any], local_cpu: bool = True
+    method: "type[Method]", values: Mapping[str, Any], chosen: Mapping[str, Any], device: str | None = "cpu"
 ) -> tuple[Recipe, Settings]:
     """Lay the user's `chosen` values over a `preset`, and split the result into recipe and method settings."""
     chosen = {choose("setting", key, values): value for key, value in chosen.items()}
     merged = {**values, **chosen}
-    merged["precision"] = concrete_precision(merged["precision"], local_cpu)
+    merged["precision"] = concrete_precision(merged["precision"], device)
     recipe = Recipe(**{key: merged.pop(key) for key in RECIPE_FIELDS})
     settings = method.Settings(**merged).within(recipe, chosen)
     settings.check(recipe)

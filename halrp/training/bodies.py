@@ -14,6 +14,7 @@ from halrp.kernels.products import use_onednn
 from halrp.kernels.spectral import use_spectral
 from halrp.network import Network, check_fit
 from halrp.training.copying import copy_module
+from halrp.training.hardware import is_out_of_memory
 from halrp.training.inspection import inspect_body, tensors_in
 
 _PROBE_EXAMPLES = 2
@@ -143,6 +144,8 @@ class Bodies:
         try:
             with torch.enable_grad(), torch.autocast(self.device.type, torch.bfloat16):
                 network(self._inputs.clone())
-        except (RuntimeError, TypeError):
+        except (RuntimeError, TypeError) as error:
+            if is_out_of_memory(error):  # or a busy GPU would decide the precision
+                raise
             return False
         return True

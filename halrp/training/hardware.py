@@ -14,6 +14,9 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from halrp.errors import InputError
 from halrp.kernels.processor import cpu_info
 
+_FIRST_WITH_BFLOAT16 = (8, 0)  # compute capability: Ampere
+# torch raises OutOfMemoryError only from its own allocator. CUDA and its libraries say it in a RuntimeError's text.
+_OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "_alloc_failed", "_allocation_failed", "std::bad_alloc")
 _M_TRIM_THRESHOLD = -1
 _M_MMAP_THRESHOLD = -3
 _M_MMAP_MAX = -4
@@ -68,10 +71,28 @@ def exact_arithmetic(device: torch.device) -> Iterator[None]:
         yield
 
 
-def fastest_precision() -> str:
-    """bfloat16 on a CPU with instructions for it. It is emulated, and slower, on the others."""
-    native = {"avx512_bf16", "amx_bf16"} & set(cpu_info().get("flags", "").split())
-    return "bfloat16" if native and not torch.cuda.is_available() else "float32"
+def fastest_precision(name: str = "auto") -> str:
+    """bfloat16 on a device with instructions for it. It is emulated, and slower, on the others.
+
+    `cuda` without an index stands for all of this machine's GPUs, since a trial may be given any.
+    """
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    return "bfloat16" if _has_bfloat16(torch.device(name)) else "float32"
+
+
+def _has_bfloat16(device: torch.device) -> bool:
+    if device.type == "cpu":
+        return not {"avx512_bf16", "amx_bf16"}.isdisjoint(cpu_info().get("flags", "").split())
+    if device.type != "cuda" or torch.version.hip or not torch.cuda.is_available():  # ROCm numbers its GPUs otherwise
+        return False
+    indices = range(torch.cuda.device_count()) if device.index is None else [device.index]
+    return all(torch.cuda.get_device_capability(index) >= _FIRST_WITH_BFLOAT16 for index in indices)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    text = str(error).lower() if isinstance(error, RuntimeError) else ""
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(words in text for words in _OUT_OF_MEMORY)
 
 
 @contextmanager

@@ -158,7 +158,7 @@ class Sweep(Section):
 
 
 class Run(Section):
-    """How and where, never what: nothing here is part of a trial's key. None stands for `auto`."""
+    """How and where, never what: only by settling `precision: auto` does it reach a key. None stands for `auto`."""
 
     device: Literal["auto", "cpu", "cuda"] = "auto"
     store: Text = ".store"

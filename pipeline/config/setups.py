@@ -38,7 +38,7 @@ def common_settings(config: Config) -> dict[str, Any]:
             raise InputError("validation: all methods of a sweep see the same split, so give one value.")
         for key, given in chosen.items():
             for value in _values(key, given):
-                Recipe(**{key: concrete_precision(value, local_cpu=False) if key == "precision" else value})
+                Recipe(**{key: concrete_precision(value, device=None) if key == "precision" else value})
     except InputError as error:
         raise InputError(f"train.{error}") from None
     return chosen
@@ -78,6 +78,13 @@ def _method_name(key: str, name: str, own: list[str]) -> str:
     return name.strip() if is_own(name) else choose(key, name, [*built_in("methods"), *own])
 
 
+def _local_device(config: Config) -> str | None:
+    """What the trials will run on. None on a cluster, whose nodes may differ, and may join after the keys are made."""
+    if cluster_address():
+        return None
+    return "cpu" if config.run.gpus_per_trial == 0 else config.run.device
+
+
 def make_setup(config: Config, name: str, method_name: str, settings: Mapping[str, Any]) -> Setup:
     from halrp.method import promises_first_task  # it imports torch, which the first stages do without
 
@@ -86,17 +93,17 @@ def make_setup(config: Config, name: str, method_name: str, settings: Mapping[st
     if clash:
         raise InputError(f"{method_name}: its Settings reuse the recipe's {', '.join(sorted(clash))}; use `recipes`.")
     common = common_settings(config)
-    local_cpu = cluster_address() is None  # this machine says nothing of a cluster's workers
+    device = _local_device(config)
     try:
         values = preset(
             config.train["recipe"], config.data.benchmark, model_name(config), method, is_pretrained(config)
         )
         if config.data.image_size:
             values = suited_to(values, (3, config.data.image_size, config.data.image_size))
-        values["precision"] = concrete_precision(values["precision"], local_cpu)
+        values["precision"] = concrete_precision(values["precision"], device)
         # All methods of a sweep see the same split, so its share cannot be set for one of them.
         chosen = common | spell_keys(settings, set(values) - {"validation"})
-        recipe, own = resolve(method, values, chosen, local_cpu)
+        recipe, own = resolve(method, values, chosen, device)
     except InputError as error:
         raise InputError(f"methods.{name}.{error}") from None
     resolved = asdict(recipe) | asdict(own)

@@ -6,14 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-import torch
-
 from halrp.errors import DivergenceError, InputError
+from halrp.training.hardware import is_out_of_memory
 
 Fault = Literal["memory", "crash", "outage", "disk", "bug"]
 
-# torch raises OutOfMemoryError only from its own allocator. CUDA and its libraries say it in a RuntimeError's text.
-_OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "_alloc_failed", "_allocation_failed", "std::bad_alloc")
 _BROKEN_GPU = ("uncorrectable ecc", "uncorrectable nvlink", "busy or unavailable")
 
 
@@ -33,9 +30,7 @@ def _with_causes(error: BaseException | None) -> Iterator[BaseException]:
 def _fault(error: BaseException) -> Fault:
     text = str(error).lower() if isinstance(error, RuntimeError) else ""
     number = error.errno if isinstance(error, OSError) else None
-    if isinstance(error, MemoryError | torch.OutOfMemoryError) or number == errno.ENOMEM:
-        return "memory"
-    if any(words in text for words in _OUT_OF_MEMORY):
+    if is_out_of_memory(error) or number == errno.ENOMEM:
         return "memory"
     if any(words in text for words in _BROKEN_GPU):
         return "crash"

@@ -384,6 +384,17 @@ def test_a_model_without_bfloat16_trains_in_float32():
     assert score(learned(nn.Sequential(*layers()[:5], Spectrum()), precision="bfloat16", epochs=8)) > 90
 
 
+def test_a_lack_of_memory_does_not_pass_for_a_lack_of_bfloat16():
+    class Crowded(nn.Module):
+        def forward(self, x):
+            if torch.is_autocast_enabled("cpu"):
+                raise RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`")
+            return x
+
+    with pytest.raises(RuntimeError, match="ALLOC_FAILED"):
+        learned(nn.Sequential(*layers(), Crowded()), precision="bfloat16")
+
+
 def test_a_tasks_network_has_stock_layers_and_tensors_of_its_own():
     learner = learned(cnn())
     before = learner.predict("t1", data(1)[0])
