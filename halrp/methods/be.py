@@ -27,11 +27,12 @@ def train_scales(trainer: Trainer, task: Task, base: Tensors) -> Tensors:
 
 
 class BE(BN):
-    adapt = staticmethod(train_scales)
-
     @staticmethod
     def first_task_decides(settings: Settings) -> bool:
         return True
+
+    def adapt(self, task: Task) -> Tensors:
+        return self.trainer.reuse(train_scales, task, self.shared)
 
     def assemble(self, own: Tensors) -> nn.Module:
         return self.trainer.network(merge(self.shared, own), shared=True)

@@ -18,7 +18,6 @@ def train_norms(trainer: Trainer, task: Task, base: Tensors) -> Tensors:
 
 class BN(Method):
     forgets = False
-    adapt = staticmethod(train_norms)  # gives a later task's own tensors
 
     @staticmethod
     def first_task_decides(settings: Settings) -> bool:
@@ -29,4 +28,8 @@ class BN(Method):
             self.shared = self.first_body(task)
             return
         self.shared = self.shared or self.pretrained_body()
-        self.tasks[task.name] = self.trainer.reuse(self.adapt, task, self.shared)
+        self.tasks[task.name] = self.adapt(task)
+
+    def adapt(self, task: Task) -> Tensors:
+        """The own tensors of a task on the frozen base."""
+        return self.trainer.reuse(train_norms, task, self.shared)

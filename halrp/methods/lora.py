@@ -41,12 +41,8 @@ class LoRA(Probe):
     def first_task_decides(settings: object) -> bool:
         return True
 
-    def learn(self, task: Task) -> None:
-        if not self.tasks and not self.trainer.pretrained:
-            self.shared = self.first_body(task)
-            return
-        self.shared = self.shared or self.pretrained_body()
-        self.tasks[task.name] = self.trainer.reuse(train_factors, task, self.shared, self.settings)
+    def adapt(self, task: Task) -> Tensors:
+        return self.trainer.reuse(train_factors, task, self.shared, self.settings)
 
     def ranks(self, own: Tensors) -> dict[str, tuple[int, int]]:
         return ranks_of(own)

@@ -18,11 +18,12 @@ def fit_head(trainer: Trainer, task: Task, base: Tensors) -> Tensors:
 
 
 class Probe(BN):
-    adapt = staticmethod(fit_head)
-
     @staticmethod
     def first_task_decides(settings: Settings) -> bool:
         return True
+
+    def adapt(self, task: Task) -> Tensors:
+        return self.trainer.reuse(fit_head, task, self.shared)
 
     def assemble(self, own: Tensors) -> nn.Module:
         return self.trainer.network(merge(self.shared, own), shared=True)
