@@ -20,16 +20,22 @@ _LARGEST_SIDE = 64  # that a built-in network is given: its linear layers grow w
 
 
 @dataclass(frozen=True)
+class FedTask:
+    info: TaskInfo
+    examples: Examples
+    shape: tuple[int, ...]  # of one input, as the model gets it
+    notes: list[str]  # on files that were passed over
+
+
+@dataclass(frozen=True)
 class Feeding:
     model: Any
     pretrained: bool
     image_size: int | None
     bit_depth: int | None
 
-    def new_task(
-        self, data: Any, labels: Any, transform: Transform | None, first: TaskInfo | None
-    ) -> tuple[TaskInfo, Examples, list[str]]:
-        """With notes on files that were passed over. Later tasks are fed like the `first`."""
+    def new_task(self, data: Any, labels: Any, transform: Transform | None, first: TaskInfo | None) -> FedTask:
+        """Later tasks are fed like the `first`."""
         if transform is not None and type(transform) not in (Transform, Resizing):
             raise InputError("transform must be a halrp.Transform. Apply any other to the inputs beforehand.")
         reading = self._reading(first, is_image_files(data))
@@ -41,17 +47,17 @@ class Feeding:
         if transform is not None:
             fields = {"size": fields.get("size")} | asdict(transform)
         info = replace(info, transform=fields)
-        fed_shape(info)
+        shape = _fed_shape(info)
         outputs = {label: output for output, label in enumerate(classes)}
         targets = torch.tensor([outputs[label] for label in gathered.labels], device=inputs.device)
         resizing = Resizing(**fields)
-        return info, Examples(resizing.shrunk(inputs), targets, resizing), gathered.notes
+        return FedTask(info, Examples(resizing.shrunk(inputs), targets, resizing), shape, gathered.notes)
 
     def _reading(self, first: TaskInfo | None, ask_model: bool) -> dict[str, Any] | None:
         if first is not None:
             if len(first.shape) != 3 or first.shape[0] not in (1, 3):
                 return None
-            reading = _reading_to(fed_shape(first))
+            reading = _reading_to(_fed_shape(first))
         else:
             side = self.image_size or (_SIDE_PRETRAINED if self.pretrained else _SIDE_FROM_SCRATCH)
             if ask_model and self.image_size is None:
@@ -99,7 +105,7 @@ def _reading_of(gathered: Gathered) -> dict[str, Any]:
     return _reading_to(shape)
 
 
-def fed_shape(info: TaskInfo) -> tuple[int, ...]:
+def _fed_shape(info: TaskInfo) -> tuple[int, ...]:
     """Of one of the task's inputs, as the model gets it."""
     transform = Resizing(**info.transform)
     try:

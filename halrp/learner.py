@@ -18,7 +18,7 @@ from halrp.checkpoints import loading
 from halrp.checkpoints.sources import is_checkpoint, is_on_hub
 from halrp.data.examples import Examples, Label, Task, Transform
 from halrp.errors import InputError, chance_message, choose, is_above_chance, suggestion
-from halrp.feeding import Feeding, examples_for_all, fed_shape, inputs_for, labelled_for
+from halrp.feeding import Feeding, examples_for_all, inputs_for, labelled_for
 from halrp.inputs import Resizing, check_image_size, rows_per_block
 from halrp.method import Method, Size
 from halrp.network import Tensors, snapshot
@@ -134,22 +134,23 @@ class Learner:
             raise InputError(f"Task {name!r} has been learned already. Pass replace=True to learn it anew.")
         first = next((info for key, info in self.tasks.items() if key != old), None)
         feeding = Feeding(self._model, self.pretrained, self.image_size, self.bit_depth)
-        info, examples, notes = feeding.new_task(data, labels, transform, first)
+        fed = feeding.new_task(data, labels, transform, first)
+        info = fed.info
         if len(info.classes) < 2 and not self._kind.takes_single_class:
             raise InputError(
                 f"Task {name!r} has only the class {info.classes[0]!r}. {self._method_name} learns by telling a "
                 "task's classes apart, so it needs at least 2; halrp_plus can add a single one."
             )
         if self.progress:
-            for note in notes:
+            for note in fed.notes:
                 print(note, file=sys.stderr)
-        method = self._method_for(name, fed_shape(info), is_first=first is None)
+        method = self._method_for(name, fed.shape, is_first=first is None)
         with _undone_on_failure(method), self._showing_progress(method.trainer):
             if old in method.tasks:
                 method.forget(old)
             updates = method.trainer.updates
-            method.step(Task(name, len(info.classes), examples))
-            doubt = _doubt(method, name, examples, method.trainer.updates - updates)
+            method.step(Task(name, len(info.classes), fed.examples))
+            doubt = _doubt(method, name, fed.examples, method.trainer.updates - updates)
         self._adopt(method)
         self.tasks.pop(old or name, None)
         self.tasks[name] = info
