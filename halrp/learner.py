@@ -5,8 +5,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict, replace
-from functools import partial
+from dataclasses import asdict
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -14,8 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from halrp.checkpoints import loading
-from halrp.checkpoints.sources import is_checkpoint, is_on_hub
+from halrp.checkpoints.sources import is_checkpoint
 from halrp.data.examples import Examples, Label, Task, Transform
 from halrp.errors import InputError, chance_message, choose, is_above_chance, suggestion
 from halrp.feeding import Feeding, examples_for_all, inputs_for, labelled_for
@@ -24,7 +22,7 @@ from halrp.method import Method, Size
 from halrp.network import Tensors, snapshot
 from halrp.recipes import preset, resolve, suited_to
 from halrp.registry import find_method, find_model, is_built_in, is_own, name_of, pinned
-from halrp.storage import saving, state
+from halrp.storage import persistence, saving
 from halrp.storage.atomic import write_atomically
 from halrp.storage.export import Classifier, exported
 from halrp.storage.onnx_export import exported_onnx
@@ -306,16 +304,8 @@ class Learner:
             tasks=self.tasks,
             identify=self._identify,
         )
-        about = state.with_model_facts(about, method, is_own(self._model_name))
-        parts = state.stored_parts(method, with_start=self.pretrained or isinstance(self._model, nn.Module))
-        if not with_examples:
-            parts = state.without_examples(parts)
-        if is_on_hub(self._model_name) and not embed_base and self._architecture is None:
-            about, parts = state.without_base(about, parts, method)
-        elif is_checkpoint(self._model_name):
-            architecture = self._architecture or loading.describe(self._model_name, method.trainer.shape[1])
-            about = replace(about, architecture=architecture)
-        saving.save(Path(path), about, parts)
+        origin = persistence.Origin(is_own(self._model_name), isinstance(self._model, nn.Module), self._architecture)
+        persistence.write(Path(path), about, method, origin, embed_base=embed_base, with_examples=with_examples)
 
     @classmethod
     def load(
@@ -354,35 +344,21 @@ class Learner:
         options |= {key: settings.pop(key) for key in ("identify", "progress", "bit_depth") if key in settings}
         is_embedded = model is None and about.architecture is not None
         if model is None:
-            model = about.model if about.architecture is None else partial(loading.rebuild, about.architecture)
+            model = persistence.saved_model(about)
         self = cls(model, method or about.method, recipe="paper", seed=about.seed, device=device, **options)
         self.pretrained = about.pretrained
         if is_embedded:
             self._model_name = about.model
             self._architecture = about.architecture
-        self._resume_settings(about, settings)
+        defaults = preset("paper", method=self._kind, pretrained=self.pretrained)
+        self._configure(*persistence.resumed_settings(about, self._method_name, defaults, settings))
         build = find_model(self._model, tuple(about.shape))
-        if about.frozen is not None:
-            build = partial(state.frozen_as_saved, build, set(about.frozen))
-        restored = self._new_method(build, tuple(about.shape))
-        state.restore_state(restored, about, parts)
-        if "start" in parts and not about.base_digest:
+        restored = persistence.restored_method(about, parts, build, self._new_method)
+        if persistence.holds_initial_values(about, parts):
             self._model = restored.trainer.template
         self._adopt(restored)
         self.tasks = dict(about.tasks)
         return self
-
-    def _resume_settings(self, about: Description, chosen: Mapping[str, Any]) -> None:
-        values = preset("paper", method=self._kind, pretrained=self.pretrained)
-        saved = about.recipe | about.settings
-        unknown = set(saved) - set(values)
-        if unknown:
-            raise InputError(f"It was trained with {about.method!r}, and {self._method_name} has no {min(unknown)!r}.")
-        # A sweep's validation share and lagging statistics serve a published protocol, and no new task.
-        saved.pop("running_statistics", None)
-        values |= {"validation": saved.pop("validation", values["validation"])}
-        # A warm-up that was chosen long shrinks only with the epochs.
-        self._configure(values | saved, chosen if "epochs" in chosen else saved | dict(chosen))
 
 
 def _is_frozen(model: ModelSource) -> bool:
