@@ -5,8 +5,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict, replace
-from functools import partial
+from dataclasses import asdict
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -14,17 +13,16 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from halrp.checkpoints import loading
-from halrp.checkpoints.sources import is_checkpoint, is_on_hub
+from halrp.checkpoints.sources import is_checkpoint
 from halrp.data.examples import Examples, Label, Task, Transform
 from halrp.errors import InputError, chance_message, choose, is_above_chance, suggestion
-from halrp.feeding import Feeding, examples_for_all, fed_shape, inputs_for, labelled_for
+from halrp.feeding import Feeding, examples_for_all, inputs_for, labelled_for
 from halrp.inputs import Resizing, check_image_size, rows_per_block
 from halrp.method import Method, Size
 from halrp.network import Tensors, snapshot
 from halrp.recipes import preset, resolve, suited_to
 from halrp.registry import find_method, find_model, is_built_in, is_own, name_of, pinned
-from halrp.storage import saving, state
+from halrp.storage import persistence, saving
 from halrp.storage.atomic import write_atomically
 from halrp.storage.export import Classifier, exported
 from halrp.storage.onnx_export import exported_onnx
@@ -97,7 +95,7 @@ class Learner:
             raise InputError("validation: a Learner trains on all the examples that it is given, and holds none out.")
         self._values = values
         self._chosen = chosen
-        self.recipe, self.settings = resolve(self._kind, values, chosen, self.device.type == "cpu")
+        self.recipe, self.settings = resolve(self._kind, values, chosen, str(self.device))
 
     def _new_method(self, build: Callable[[], nn.Module], shape: tuple[int, ...]) -> Method:
         trainer = Trainer(
@@ -134,22 +132,23 @@ class Learner:
             raise InputError(f"Task {name!r} has been learned already. Pass replace=True to learn it anew.")
         first = next((info for key, info in self.tasks.items() if key != old), None)
         feeding = Feeding(self._model, self.pretrained, self.image_size, self.bit_depth)
-        info, examples, notes = feeding.new_task(data, labels, transform, first)
+        fed = feeding.new_task(data, labels, transform, first)
+        info = fed.info
         if len(info.classes) < 2 and not self._kind.takes_single_class:
             raise InputError(
                 f"Task {name!r} has only the class {info.classes[0]!r}. {self._method_name} learns by telling a "
                 "task's classes apart, so it needs at least 2; halrp_plus can add a single one."
             )
         if self.progress:
-            for note in notes:
+            for note in fed.notes:
                 print(note, file=sys.stderr)
-        method = self._method_for(name, fed_shape(info), is_first=first is None)
+        method = self._method_for(name, fed.shape, is_first=first is None)
         with _undone_on_failure(method), self._showing_progress(method.trainer):
             if old in method.tasks:
                 method.forget(old)
             updates = method.trainer.updates
-            method.step(Task(name, len(info.classes), examples))
-            doubt = _doubt(method, name, examples, method.trainer.updates - updates)
+            method.step(Task(name, len(info.classes), fed.examples))
+            doubt = _doubt(method, name, fed.examples, method.trainer.updates - updates)
         self._adopt(method)
         self.tasks.pop(old or name, None)
         self.tasks[name] = info
@@ -159,7 +158,7 @@ class Learner:
     def _method_for(self, task: str, shape: tuple[int, ...], is_first: bool) -> Method:
         if is_first:
             values = suited_to(self._values, shape)
-            self.recipe, self.settings = resolve(self._kind, values, self._chosen, self.device.type == "cpu")
+            self.recipe, self.settings = resolve(self._kind, values, self._chosen, str(self.device))
             return self._new_method(find_model(self._model, shape), shape)
         if shape != self.method.trainer.shape:
             raise InputError(
@@ -305,16 +304,8 @@ class Learner:
             tasks=self.tasks,
             identify=self._identify,
         )
-        about = state.with_model_facts(about, method, is_own(self._model_name))
-        parts = state.stored_parts(method, with_start=self.pretrained or isinstance(self._model, nn.Module))
-        if not with_examples:
-            parts = state.without_examples(parts)
-        if is_on_hub(self._model_name) and not embed_base and self._architecture is None:
-            about, parts = state.without_base(about, parts, method)
-        elif is_checkpoint(self._model_name):
-            architecture = self._architecture or loading.describe(self._model_name, method.trainer.shape[1])
-            about = replace(about, architecture=architecture)
-        saving.save(Path(path), about, parts)
+        origin = persistence.Origin(is_own(self._model_name), isinstance(self._model, nn.Module), self._architecture)
+        persistence.write(Path(path), about, method, origin, embed_base=embed_base, with_examples=with_examples)
 
     @classmethod
     def load(
@@ -353,35 +344,21 @@ class Learner:
         options |= {key: settings.pop(key) for key in ("identify", "progress", "bit_depth") if key in settings}
         is_embedded = model is None and about.architecture is not None
         if model is None:
-            model = about.model if about.architecture is None else partial(loading.rebuild, about.architecture)
+            model = persistence.saved_model(about)
         self = cls(model, method or about.method, recipe="paper", seed=about.seed, device=device, **options)
         self.pretrained = about.pretrained
         if is_embedded:
             self._model_name = about.model
             self._architecture = about.architecture
-        self._resume_settings(about, settings)
+        defaults = preset("paper", method=self._kind, pretrained=self.pretrained)
+        self._configure(*persistence.resumed_settings(about, self._method_name, defaults, settings))
         build = find_model(self._model, tuple(about.shape))
-        if about.frozen is not None:
-            build = partial(state.frozen_as_saved, build, set(about.frozen))
-        restored = self._new_method(build, tuple(about.shape))
-        state.restore_state(restored, about, parts)
-        if "start" in parts and not about.base_digest:
+        restored = persistence.restored_method(about, parts, build, self._new_method)
+        if persistence.holds_initial_values(about, parts):
             self._model = restored.trainer.template
         self._adopt(restored)
         self.tasks = dict(about.tasks)
         return self
-
-    def _resume_settings(self, about: Description, chosen: Mapping[str, Any]) -> None:
-        values = preset("paper", method=self._kind, pretrained=self.pretrained)
-        saved = about.recipe | about.settings
-        unknown = set(saved) - set(values)
-        if unknown:
-            raise InputError(f"It was trained with {about.method!r}, and {self._method_name} has no {min(unknown)!r}.")
-        # A sweep's validation share and lagging statistics serve a published protocol, and no new task.
-        saved.pop("running_statistics", None)
-        values |= {"validation": saved.pop("validation", values["validation"])}
-        # A warm-up that was chosen long shrinks only with the epochs.
-        self._configure(values | saved, chosen if "epochs" in chosen else saved | dict(chosen))
 
 
 def _is_frozen(model: ModelSource) -> bool:
