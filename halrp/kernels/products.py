@@ -83,6 +83,13 @@ def product(a: Tensor, b: Tensor) -> Tensor:
     return _Product.apply(a, b) if _gains(a, b, a.numel() * b.shape[1]) else a @ b
 
 
+def added_product(start: Tensor, a: Tensor, b: Tensor, beta: float, alpha: float = 1.0) -> Tensor:
+    """`torch.addmm`."""
+    if _gains(a, b, a.numel() * b.shape[1]):
+        return _Product.apply(a, b).mul_(alpha).add_(start, alpha=beta)
+    return torch.addmm(start, a, b, beta=beta, alpha=alpha)
+
+
 def product_with_each(a: Tensor, stack: Tensor) -> Tensor:
     """`a @ b` for each matrix `b` of `stack`."""
     if _gains(a, stack, a.numel() * stack.shape[2]):

@@ -16,6 +16,7 @@ from halrp.lowrank.attention import PlainAttention
 from halrp.lowrank.depth import Shortcut, find_blocks, lowest
 from halrp.network import Tensors
 from halrp.settings import Recipe
+from halrp.training.hardware import is_out_of_memory
 from halrp.training.trainer import Group, Trainer
 
 BATCH = 16  # of the passes outside training
@@ -76,7 +77,9 @@ class FrozenBase:
                 parameter.data = parameter.data.bfloat16()
         try:
             is_close = bool((self.network.features(inputs) - expected).norm() <= 0.2 * expected.norm())
-        except (RuntimeError, TypeError):
+        except (RuntimeError, TypeError) as error:
+            if is_out_of_memory(error):
+                raise
             is_close = False
         if not is_close:
             for parameter, original in originals.items():

@@ -2,7 +2,9 @@
 
 from collections import OrderedDict
 
-from torch import nn
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
 
 from halrp.models import lenet
 
@@ -10,6 +12,23 @@ from halrp.models import lenet
 _SMALLEST = 16
 _LARGEST = 64
 _SIDE = 32  # of the images for which the linear layers are sized
+
+
+def _means(length: int, like: Tensor) -> Tensor:
+    """The matrix that pools one axis."""
+    return F.adaptive_avg_pool1d(torch.eye(length, dtype=like.dtype, device=like.device), _SIDE // 4)
+
+
+def pooled_by_products(maps: Tensor) -> Tensor:
+    _, _, height, width = maps.shape
+    return _means(height, maps).T @ maps @ _means(width, maps)
+
+
+class Pool(nn.AdaptiveAvgPool2d):
+    """On a GPU it takes matrix products, since the gradient of torch's pooling does not repeat there."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(input) if input.is_cpu else pooled_by_products(input)
 
 
 def build(shape: tuple[int, ...]) -> nn.Module:
@@ -20,6 +39,6 @@ def build(shape: tuple[int, ...]) -> nn.Module:
         layers["resize"] = nn.AdaptiveAvgPool2d(seen)
     for name, layer in lenet.build((channels, _SIDE, _SIDE)).named_children():
         if name == "flatten" and seen != (_SIDE, _SIDE):
-            layers["pool"] = nn.AdaptiveAvgPool2d(_SIDE // 4)
+            layers["pool"] = Pool(_SIDE // 4)
         layers[name] = layer
     return nn.Sequential(layers)

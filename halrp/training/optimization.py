@@ -96,8 +96,9 @@ class Updater:
         recipe = self.recipe
         options: dict[str, Any] = {"lr": state.lr, "weight_decay": state.group.decay, "maximize": False, "fused": True}
         if state.muon:
+            bfloat16 = recipe.precision == "bfloat16"
             for kernel, gradient, average in zip(tensors, gradients, moments[0], strict=True):
-                muon_step(kernel, gradient, average, state.lr, recipe.momentum, state.group.decay)
+                muon_step(kernel, gradient, average, state.lr, recipe.momentum, state.group.decay, bfloat16)
         elif recipe.optimizer == "sgd":
             options |= {"momentum": recipe.momentum, "dampening": 0.0, "nesterov": False}
             averages: list[Any] = moments[0] if moments else [None] * len(tensors)

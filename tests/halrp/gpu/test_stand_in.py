@@ -48,7 +48,7 @@ def test_joint_training(method, precision, run):
 def test_every_backbone(backbone, run, tmp_path):
     method = "halrp_plus" if backbone in BACKBONES else "bn"  # it has no large matrices to decompose
     nondeterministic = run(runs.use, method, backbone, RECIPES["best"], tmp_path / "model")
-    assert nondeterministic == ({"_adaptive_avg_pool2d_backward"} if backbone == "lenet_adaptive" else set())
+    assert nondeterministic == set()
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 
 from halrp import Recipe, Trainer
 from halrp.models.alexnet import DropPool
+from halrp.models.lenet_adaptive import pooled_by_products
 from halrp.registry import find_model
 from tests import toy
 
@@ -36,3 +37,9 @@ def test_alexnets_pooling_evaluates_to_the_mean_over_all_dropout_masks():
     torch.manual_seed(0)
     trained = DropPool(p)(x.repeat(4001, 1, 1, 1)).view(-1, *expected.shape)
     torch.testing.assert_close(trained.mean(0), expected, atol=0.1, rtol=0)
+
+
+@pytest.mark.parametrize("size", [(4, 4), (7, 16), (13, 9)])
+def test_pooling_by_products_is_torchs_adaptive_pooling(size):
+    maps = torch.randn(2, 3, *size, generator=torch.Generator().manual_seed(0))
+    torch.testing.assert_close(pooled_by_products(maps), F.adaptive_avg_pool2d(maps, 8))

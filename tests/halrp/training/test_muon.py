@@ -19,13 +19,14 @@ def test_directions_stay_and_all_singular_values_come_near_one(rows, columns, sc
     assert core.diag().min() > 0.65 and core.diag().max() < 1.25
 
 
-def test_steps_equal_those_of_torchs_muon():
+@pytest.mark.parametrize(("shape", "bfloat16"), [((6, 2), False), ((128, 32), False), ((128, 32), True)])
+def test_steps_equal_those_of_torchs_muon(shape, bfloat16):
     torch.manual_seed(0)
-    ours = torch.randn(6, 2, 3, 3)
+    ours = torch.randn(*shape, 3, 3)
     start, theirs, average = ours.flatten(1).clone(), nn.Parameter(ours.flatten(1).clone()), torch.zeros_like(ours)
     optimizer = torch.optim.Muon([theirs], lr=0.1, weight_decay=0.3, momentum=0.9, adjust_lr_fn="match_rms_adamw")
     for gradient in torch.randn(5, *ours.shape):
-        muon_step(ours, gradient, average, 0.1, 0.9, 0.3)
+        muon_step(ours, gradient, average, 0.1, 0.9, 0.3, bfloat16)
         theirs.grad = gradient.flatten(1).clone()
         optimizer.step()
     assert (ours.flatten(1) - theirs).norm() < 0.03 * (start - theirs).norm()  # torch iterates in bfloat16
