@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from halrp.data.examples import Examples, Task
+from halrp.data.rotations import TURNS, with_rotations
 from halrp.errors import InputError
 from halrp.identification import (
     Space,
@@ -44,6 +45,7 @@ class HALRPPlusSettings(Settings):
     warmup_epochs: float = phase_epochs(1.0)
     importance_examples: int = bounded(256, ge=1)
     lr_scale: float = bounded(2.5, gt=0)  # of the learning rate while fine-tuning
+    rotations: bool = False  # train with turned images as further classes, to tell the tasks apart better
     # On a pretrained base, which has no warm-up:
     directions: Directions = "gradient"
     frozen_share: float = bounded(0.25, ge=0, le=1)  # of the blocks, from the input on, which are not adapted
@@ -52,6 +54,8 @@ class HALRPPlusSettings(Settings):
 
     def check(self, recipe: Recipe) -> None:
         check_warm_up(self.warmup_epochs, recipe)
+        if self.rotations and recipe.batch_size < TURNS:
+            raise InputError(f"rotations: a batch must hold all {TURNS} turns, and batch_size is {recipe.batch_size}.")
         if (self.max_increment is None) != (self.planned_tasks is None):
             raise InputError("max_increment: it needs planned_tasks, and they need it. Or set task_increment alone.")
 
@@ -79,17 +83,32 @@ class HALRPPlus(Method):
         rank = self._statistics_rank(task, increment) if trainer.identify else None
         if increment is not None and rank is not None:
             increment -= len(self._spaces()) * statistics_size(trainer, task, rank) / self._body_parameters()
-        if not self.tasks and self._first_task_trains_the_base():
-            own = self._train_base(task, increment)
+        if settings.rotations and task.n_classes > 1:
+            own = self._train_with_rotations(task, increment)
         else:
-            if not self.tasks:
-                self.shared = self.pretrained_body() if trainer.pretrained else generic_body(trainer)
-            own = self._adapt(task, increment)
+            own = self._train(task, increment)
         if rank is not None:
             own = own | self._statistics(task, own, rank, within_own=increment is None)
         if settings.max_increment:
             self._tally = len(self.tasks) + 1, task.name, self._parameters() + self._parameters_of(own)
         self.tasks[task.name] = own
+
+    def _train(self, task: Task, increment: float | None) -> Tensors:
+        if not self.tasks and self._first_task_trains_the_base():
+            return self._train_base(task, increment)
+        if not self.tasks:
+            self.shared = self.pretrained_body() if self.trainer.pretrained else generic_body(self.trainer)
+        return self._adapt(task, increment)
+
+    def _train_with_rotations(self, task: Task, increment: float | None) -> Tensors:
+        """Only the upright classes stay in the head."""
+        shape = self.trainer.shape
+        if self.trainer.pretrained:
+            raise InputError("rotations: they are for bases that are not pretrained.")
+        if len(shape) != 3 or shape[1] != shape[2]:
+            raise InputError(f"rotations: they need square images, and the inputs have the shape {shape}.")
+        body, head = split_head(self._train(with_rotations(task), increment))
+        return body | {name: tensor[: task.n_classes] for name, tensor in head.items()}
 
     def _train_base(self, task: Task, increment: float | None) -> Tensors:
         if task.n_classes < 2:

@@ -8,6 +8,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from halrp import Examples, InputError, Learner, Task, Transform
+from halrp.data.rotations import with_rotations
 from halrp.identification import class_statistics, discriminant, without_statistics
 from halrp.network import Network
 from tests import toy
@@ -124,3 +125,33 @@ def test_other_methods_answer_by_the_largest_logit():
     with torch.no_grad():
         logits = torch.cat([learner.network(task)(inputs) for task in ("t0", "t1")], 1)
     assert learner.identify(inputs) == [(f"t{column // 3}", column % 3) for column in logits.argmax(1).tolist()]
+
+
+def test_each_turn_of_an_image_is_a_class_of_its_own():
+    task = toy.task(0)
+    rows = torch.arange(10)
+    upright, labels = task.train.batch(rows)
+    turned, turned_labels = with_rotations(task).train.batch(rows)
+    turns = turned_labels // task.n_classes
+    assert turns.tolist() == [0, 0, 0, 1, 1, 1, 2, 2, 3, 3] and torch.equal(turned_labels % task.n_classes, labels)
+    for image, original, count in zip(turned, upright, turns.tolist(), strict=True):
+        assert torch.equal(image.rot90(-count, (1, 2)), original)
+
+
+@pytest.mark.parametrize("base", ["generic", "first_task"])
+def test_after_training_with_rotations_a_task_has_only_its_own_classes(base):
+    settings = {"base": base, "task_increment": 0.3, "epochs": 12}
+    learner = learned((0, 1), rotations=True, **settings)
+    assert learner.predict("t1", unseen([1])).shape == (36, 3)
+    truth = [(f"t{task}", int(label)) for task in range(2) for label in data(task)[1]]
+    assert sum(a == b for a, b in zip(learner.identify(unseen((0, 1))), truth, strict=True)) >= 0.9 * len(truth)
+    assert not torch.equal(learner.predict("t1", unseen([1])), learned((0, 1), **settings).predict("t1", unseen([1])))
+
+
+def test_rotations_are_refused_where_they_cannot_work():
+    with pytest.raises(InputError, match="not pretrained"):
+        learned((0,), rotations=True, pretrained=True)
+    with pytest.raises(InputError, match="batch must hold all 4 turns"):
+        learned((0,), rotations=True, batch_size=3)
+    with pytest.raises(InputError, match=r"square images.*\(5,\)"):
+        Learner("mlp", rotations=True).learn("rows", torch.rand(8, 5), [0, 1] * 4)
