@@ -24,8 +24,8 @@ PASSES = 4  # forward passes per input, at most
 _PREFIX = "classes/"
 _MAX_RANK = 64  # more directions added nothing
 _MAX_EXAMPLES = 4096
-_OWN_WEIGHT = 0.2  # of a candidate's own logits, beside the discriminant's standardised scores
-_SHARPNESS = 1.5  # turns the sum of the two into logits
+_SHRINKAGE = 0.2  # added to the covariance's diagonal, in units of its mean
+_SHARPNESS = 1.5  # turns a candidate's evidence into logits
 _RULED_OUT = -1e4
 
 
@@ -88,12 +88,16 @@ class Space:
 
     name: str  # of the statistics that stand for them
     network: Network
-    shrinkage: float  # added to the covariance's diagonal, in units of its mean
     weight: float = 1.0
+    by_angle: bool = False
 
 
-def discriminant(features: Tensor, tasks: Mapping[str, Tensors], space: str, shrinkage: float) -> Tensor:
-    """Each class's log-density up to a constant per row, under the mean of the tasks' covariances."""
+def discriminant(features: Tensor, tasks: Mapping[str, Tensors], space: str, by_angle: bool = False) -> Tensor:
+    """Each class's log-density under the mean of the tasks' covariances, up to a constant per row.
+
+    `by_angle` gives the cosine to its mean in that metric, up to a factor per row. Then it does not matter how far
+    from the centre a task's adapter has pushed its classes.
+    """
 
     def gathered(name: str) -> list[Tensor]:
         return [own[f"{_PREFIX}{space}/{name}"] for own in tasks.values()]
@@ -101,7 +105,7 @@ def discriminant(features: Tensor, tasks: Mapping[str, Tensors], space: str, shr
     directions = torch.cat(gathered("directions"), 1) / math.sqrt(len(tasks))
     variances = torch.stack(gathered("variances")).mean(0)
     total = variances + directions.square().sum(1)
-    scale = (variances + (shrinkage * total.mean()).clamp(min=1e-12)).rsqrt()
+    scale = (variances + (_SHRINKAGE * total.mean()).clamp(min=1e-12)).rsqrt()
     means = torch.cat(gathered("means"))
     centre = means.mean(0)
     means = (means - centre) * scale
@@ -109,22 +113,29 @@ def discriminant(features: Tensor, tasks: Mapping[str, Tensors], space: str, shr
     if directions.shape[1]:  # the inverse of I + A Aᵀ, for A with orthogonal columns
         axes = _principal((directions * scale[:, None]).T)
         weights = means - (means @ axes / (1 + axes.square().sum(0))) @ axes.T
-    return ((features - centre) * scale) @ weights.T - (weights * means).sum(1) / 2
+    products = ((features - centre) * scale) @ weights.T
+    squares = (weights * means).sum(1)
+    return products / squares.clamp(min=1e-12).sqrt() if by_angle else products - squares / 2
 
 
 @torch.no_grad()
 def shortlisted_logits(
-    tasks: Mapping[str, Tensors], spaces: list[Space], logits: Callable[[str, Examples], Tensor], examples: Examples
+    tasks: Mapping[str, Tensors],
+    spaces: list[Space],
+    logits: Callable[[str, Examples], Tensor],
+    own_weight: float,
+    examples: Examples,
 ) -> dict[str, Tensor]:
     """`Method.joint_logits`. Each space takes a forward pass, and each candidate task's own `logits` one more.
 
-    Within a task the classes rank as that task's own head has them.
+    Those count with `own_weight` beside the spaces' standardised scores. Within a task the classes rank as that
+    task's own head has them.
     """
     widths = [len(own["head.weight"]) for own in tasks.values()]
     scores = torch.zeros(len(examples), sum(widths), device=examples.labels.device)
     for space in spaces:
         with exact_arithmetic(scores.device):
-            found = discriminant(_features(space.network, examples), tasks, space.name, space.shrinkage)
+            found = discriminant(_features(space.network, examples), tasks, space.name, space.by_angle)
         found = found - found.mean(1, keepdim=True)
         scores += space.weight * found / found.std(1, keepdim=True).clamp(min=1e-12)
     by_task = scores.split(widths, 1)
@@ -136,6 +147,6 @@ def shortlisted_logits(
         rows = (candidates == position).any(1).nonzero()[:, 0]
         if len(rows):
             own = logits(name, _subset(examples, rows))
-            evidence = (part[rows] + _OWN_WEIGHT * (own - own.mean(1, keepdim=True))).amax(1, keepdim=True)
+            evidence = (part[rows] + own_weight * (own - own.mean(1, keepdim=True))).amax(1, keepdim=True)
             joint[name][rows] = _SHARPNESS * evidence + own - own.amax(1, keepdim=True)
     return joint

@@ -58,11 +58,11 @@ def lora_factors(own: Tensors) -> dict[str, tuple[Tensor, Tensor]]:
     return {name: (factors["u"], factors["v"]) for name, factors in layers.items()}
 
 
-def mean_of(tasks: list[Tensors]) -> Tensors:
-    """The factors of the mean of these tasks' changes."""
+def summed(tasks: list[Tensors], weight: float) -> Tensors:
+    """The factors of the sum of these tasks' changes, each times `weight`."""
     factors: dict[str, list[Tensor]] = {}
     for own in tasks:
         for name, (u, v) in lora_factors(own).items():
-            factors.setdefault(f"{name}:u", []).append(u / len(tasks))
+            factors.setdefault(f"{name}:u", []).append(weight * u)
             factors.setdefault(f"{name}:v", []).append(v)
     return {key: torch.cat(each, 1) for key, each in factors.items()}

@@ -1,7 +1,7 @@
 """HALRP within a hard budget, which is spent on the ranks with the most importance per parameter. It never forgets."""
 
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 import torch
@@ -19,7 +19,7 @@ from halrp.identification import (
     statistics_size,
     without_statistics,
 )
-from halrp.lowrank.adapter import lora_factors, mean_of
+from halrp.lowrank.adapter import lora_factors, summed
 from halrp.lowrank.adapting import Adapting, adapt
 from halrp.lowrank.allocation import LayerCost, Ranking, allocate
 from halrp.lowrank.directions import Directions
@@ -32,6 +32,9 @@ from halrp.settings import Recipe, Settings, bounded, phase_epochs
 from halrp.training.trainer import Trainer
 
 _USUAL_INCREMENT = 0.02
+# The mean of all adapters keeps what they share. Under half of its own, a task's classes lie nearer to where that
+# puts them than under all of it: 1 point on CIFAR-100's validation images.
+_ADAPTER_SHARE = 0.5
 _STATISTICS_SHARE = 0.25  # of a budget that the user has set, for finding the task
 
 
@@ -155,9 +158,10 @@ class HALRPPlus(Method):
             has_perturbation = bool(split_head(own)[0])
             size = self._parameters_of(own) if has_perturbation else int(_USUAL_INCREMENT * self._body_parameters())
             rank = min(rank, affordable_rank(self.trainer, task, size // len(spaces)))
+        _, head = split_head(own)
         found: Tensors = {}
         for space in spaces:
-            network = self.assemble(own if space == "own" else split_head(own)[1])
+            network = self.assemble(summed([own], _ADAPTER_SHARE) | head if space == "own" else head)
             found |= class_statistics(self.trainer, task, space, network, rank)
         return found
 
@@ -173,12 +177,19 @@ class HALRPPlus(Method):
                     "room for them. Name the task, or learn it again."
                 )
         _, head = split_head(next(iter(tasks.values())))
-        spaces = [Space("base", self.assemble(head), shrinkage=0.2)]
+        base = self.assemble(head)
         if self.trainer.pretrained:
-            mean = self.assemble(mean_of([without_statistics(own) for own in tasks.values()]) | head)
-            spaces = [replace(spaces[0], shrinkage=1.0, weight=0.23), Space("own", mean, shrinkage=1.0, weight=0.77)]
-        examples = examples.to(self.trainer.device)
-        return shortlisted_logits(tasks, spaces, lambda name, chosen: self.logits(name, chosen)[0], examples)
+            mean = self.assemble(summed([without_statistics(own) for own in tasks.values()], 1 / len(tasks)) | head)
+            spaces = [Space("base", base, weight=0.23, by_angle=True), Space("own", mean, weight=0.77, by_angle=True)]
+            own_weight = 0.1
+        else:
+            spaces = [Space("base", base)]
+            own_weight = 0.2
+
+        def logits(name: str, chosen: Examples) -> Tensor:
+            return self.logits(name, chosen)[0]
+
+        return shortlisted_logits(tasks, spaces, logits, own_weight, examples.to(self.trainer.device))
 
     def _adapting(self, increment: float | None) -> Adapting:
         settings = self.settings

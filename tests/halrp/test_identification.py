@@ -55,7 +55,13 @@ def test_at_full_rank_the_scores_are_those_of_linear_discriminant_analysis():
     pooled += 0.2 * pooled.diag().mean() * torch.eye(5)
     points = torch.randn(7, 5, generator=generator)
     expected = torch.distributions.MultivariateNormal(torch.cat(means), pooled).log_prob(points[:, None])
-    assert_close(discriminant(points, tasks, "x", 0.2).log_softmax(1), expected.log_softmax(1), atol=1e-3, rtol=1e-3)
+    assert_close(discriminant(points, tasks, "x").log_softmax(1), expected.log_softmax(1), atol=1e-3, rtol=1e-3)
+
+    whitening = torch.linalg.cholesky(pooled.inverse())
+    centre = torch.cat(means).mean(0)
+    directions = nn.functional.normalize((torch.cat(means) - centre) @ whitening)
+    expected = (points - centre) @ whitening @ directions.T
+    assert_close(discriminant(points, tasks, "x", by_angle=True), expected, atol=1e-3, rtol=1e-3)
 
 
 @pytest.mark.parametrize("kind", KINDS)
