@@ -8,6 +8,7 @@ trained whole for the same steps with `torch.optim.Adam` on batches that are alr
 
 import argparse
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -25,6 +26,8 @@ from halrp.network import split_head
 from halrp.registry import find_model
 from halrp.settings import Recipe
 from halrp.training.hardware import pick_device, recycled_memory
+
+ROUNDS = 3  # in which the baseline and HALRP take turns. The best of each counts, as other load only ever adds time
 
 
 @dataclass(frozen=True)
@@ -103,24 +106,25 @@ def measure(case: Case, recipe: Recipe, device: torch.device, budget: float) -> 
     with FlopCounterMode(display=False) as counter:
         step()
     base, _ = split_head(train_whole(trainer, task))
-    steps = max(4, round(budget / seconds(step, device)))
+    steps = max(4, round(budget / ROUNDS / seconds(step, device)))
     trainer.recipe = replace(recipe, batch_size=case.batch, epochs=steps / 4)
-    plain = seconds(lambda: [step() for _ in range(steps)], device) / steps
 
     # Only `fit` is timed, so that a few steps stand for a whole task's hundreds.
-    phases: dict[str, float] = {}
+    phases: dict[str, list[float]] = defaultdict(list)
     fit = trainer.fit
 
     def timed_fit(task: Task, phase: str, *arguments: object) -> None:
         before = trainer.updates
         elapsed = seconds(lambda: fit(task, phase, *arguments), device)  # type: ignore[arg-type]
-        phases[phase] = elapsed / (trainer.updates - before)
+        phases[phase].append(elapsed / (trainer.updates - before))
 
     trainer.fit = timed_fit  # type: ignore[assignment, method-assign]
-    with recycled_memory():  # as in a sweep's workers
-        train_whole(trainer, task)
-        perturb(trainer, task, base, HALRPSettings(warmup_epochs=trainer.recipe.epochs / case.epochs))
-    return plain, phases["whole"], phases["fine-tune"], counter.get_total_flops()
+    for _ in range(ROUNDS):
+        phases["plain"].append(seconds(lambda: [step() for _ in range(steps)], device) / steps)
+        with recycled_memory():  # as in a sweep's workers
+            train_whole(trainer, task)
+            perturb(trainer, task, base, HALRPSettings(warmup_epochs=trainer.recipe.epochs / case.epochs))
+    return min(phases["plain"]), min(phases["whole"]), min(phases["fine-tune"]), counter.get_total_flops()
 
 
 def main() -> None:
