@@ -1,13 +1,13 @@
 """Replay a training step as a CUDA graph, which spares the launch of each of its small kernels."""
 
-from collections import Counter
 from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import torch
 from torch import Tensor
 
-_EAGER_STEPS = 3  # they create the optimiser's state and cuDNN's plans, which a capture cannot
+Step = Callable[[Tensor], Tensor]
 
 
 @cache
@@ -16,33 +16,56 @@ def _side_stream(device: torch.device) -> torch.cuda.Stream:
     return torch.cuda.Stream(device)
 
 
-def captured(step: Callable[[Tensor], Tensor], device: torch.device) -> Callable[[Tensor], Tensor]:
-    """`step(rows) -> loss` with one graph per batch size. The loss is overwritten by the next call."""
-    graphs: dict[int, tuple[torch.cuda.CUDAGraph, Tensor, Tensor]] = {}
-    calls: Counter[int] = Counter()
-    side = _side_stream(device)
+class Graphs:
+    """Those of one trainer. They take turns in one pool of memory, so only the first has to ask CUDA for any."""
 
-    def replay(rows: Tensor) -> Tensor:
-        size = len(rows)
-        calls[size] += 1
-        if calls[size] <= _EAGER_STEPS:
-            side.wait_stream(torch.cuda.current_stream())
-            with torch.cuda.stream(side):
-                loss = step(rows)
-            torch.cuda.current_stream().wait_stream(side)
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        self._latest: torch.cuda.CUDAGraph | None = None  # a pool lasts only as long as a graph in it
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Graphs, (self.device,)
+
+    def captured(self, step: Step) -> Step:
+        """`step(rows) -> loss` with one graph per batch size. The loss is overwritten by the next call."""
+        replays: dict[int, Step | None] = {}
+
+        def run(rows: Tensor) -> Tensor:
+            size = len(rows)
+            with torch.cuda.device(self.device):  # or it is captured on GPU 0
+                if size not in replays:  # a first step makes cuDNN's plans and the caches, which a capture cannot
+                    replays[size] = None
+                    return self._aside(lambda: step(rows))
+                replay = replays[size] = replays[size] or self._capture(step, rows.clone())
+                return replay(rows)
+
+        return run
+
+    def _aside(self, work: Callable[[], Tensor]) -> Tensor:
+        side = _side_stream(self.device)
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            result = work()
+        torch.cuda.current_stream().wait_stream(side)
+        return result
+
+    def _capture(self, step: Step, static_rows: Tensor) -> Step:
+        """`torch.cuda.graph` would wait for the device and empty the allocator's cache, in each short phase."""
+        graph = torch.cuda.CUDAGraph()
+
+        def record() -> Tensor:
+            graph.capture_begin(self._latest.pool() if self._latest else None, capture_error_mode="thread_local")
+            try:
+                return step(static_rows)
+            finally:
+                graph.capture_end()
+
+        loss = self._aside(record)
+        self._latest = graph
+
+        def replay(rows: Tensor) -> Tensor:
+            static_rows.copy_(rows)
+            graph.replay()
             return loss
-        if size not in graphs:
-            graph = torch.cuda.CUDAGraph()
-            static_rows = rows.clone()
-            with torch.cuda.graph(graph, stream=side):
-                graphs[size] = graph, static_rows, step(static_rows)
-        graph, static_rows, loss = graphs[size]
-        static_rows.copy_(rows)
-        graph.replay()
-        return loss
 
-    def replay_on_device(rows: Tensor) -> Tensor:
-        with torch.cuda.device(device):  # or it is captured on GPU 0
-            return replay(rows)
-
-    return replay_on_device
+        return replay

@@ -19,7 +19,7 @@ from halrp.errors import DivergenceError, InputError
 from halrp.network import Network, Tensors, split_head
 from halrp.settings import Recipe
 from halrp.training.bodies import Bodies
-from halrp.training.capture import captured
+from halrp.training.capture import Graphs
 from halrp.training.hardware import pick_device
 from halrp.training.optimization import Group, Updater, batch_sizes, lr_factor
 from halrp.training.progress import silent
@@ -70,6 +70,7 @@ class Trainer:
         self.history: list[tuple[str, list[float]]] = []  # the same by phase
         self.scalars: list[tuple[str, float]] = []  # what `log` was given
         self._networks: weakref.WeakSet[Network] = weakref.WeakSet()  # those that may be trained
+        self._graphs = Graphs(self.device)
         with self._seeded("template"), torch.inference_mode(False):
             self.bodies = Bodies(make_body, self.shape, self.device, pretrained)
         self.template = self.bodies.template
@@ -213,7 +214,7 @@ class Trainer:
             return value.detach()
 
         with self.seeded(task, phase), torch.enable_grad():
-            means = self._run_epochs(task, phase, recipe, updater, captured(step, self.device) if capture else step)
+            means = self._run_epochs(task, phase, recipe, updater, self._graphs.captured(step) if capture else step)
         updater.clear()
         if self.device.type == "meta":
             return
