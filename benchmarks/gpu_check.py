@@ -31,6 +31,7 @@ Row = tuple[str, str, str]  # what was checked; "ok", "FAILED" or "" for a measu
 
 _MARK = "row:"
 _LOGIT_TOLERANCE = 1e-3  # of the largest logit: TF32 would be off by more
+_BFLOAT16_TOLERANCE = 0.03  # of a loss
 _TRIAL_CASE = next(case for case in CASES if case.benchmark == "cifar100")
 
 
@@ -97,40 +98,47 @@ def against_the_cpu(options: Options) -> Iterator[Row]:
     return _each_method(options, check, "as on the CPU")
 
 
+def _same_tensors(first: Method, second: Method) -> tuple[bool, str]:
+    others = second.parts()
+    pairs = [(tensor, others[part][key]) for part, own in first.parts().items() for key, tensor in own.items()]
+    differing = sum(not torch.equal(*pair) for pair in pairs)
+    return not differing, f"{differing} of {len(pairs)} tensors differ"
+
+
 def repeats(options: Options) -> Iterator[Row]:
     def check(name: str, **settings: Any) -> tuple[bool, str]:
-        first, second = (_trained(name, options.device, epochs=2, **settings)[0].parts() for _ in range(2))
-        differing = [
-            key for part in first for key in first[part] if not torch.equal(first[part][key], second[part][key])
-        ]
-        return not differing, f"{len(differing)} tensors differ"
+        return _same_tensors(*(_trained(name, options.device, epochs=2, **settings)[0] for _ in range(2)))
 
     return _each_method(options, check, "repeats")
 
 
-def _against_eager(options: Options, title: str, tolerance: float, **faster: Any) -> Iterator[Row]:
-    def check(name: str, **settings: Any) -> tuple[bool, str]:
-        eager, _ = _trained(name, options.device, epochs=3, **settings)
-        fast, _ = _trained(name, options.device, epochs=3, **settings, **faster)
-        expected = torch.tensor(eager.trainer.losses or [1.0])
-        error = float((torch.tensor(fast.trainer.losses or [1.0]) - expected).abs().max() / expected.abs().max())
-        return error < tolerance, f"losses off by {error:.1%} of the largest"
-
-    return _each_method(options, check, title)
-
-
 def graphs(options: Options) -> Iterator[Row]:
+    def check(name: str, **settings: Any) -> tuple[bool, str]:
+        runs = (_trained(name, options.device, epochs=3, cuda_graphs=each, **settings) for each in (False, True))
+        return _same_tensors(*(method for method, _ in runs))
+
     if options.device.type != "cuda":
         return iter([("CUDA graphs", "", "not run: they need a GPU")])
-    return _against_eager(options, "CUDA graphs", 0.1, cuda_graphs=True)
+    return _each_method(options, check, "CUDA graphs")
 
 
 def bfloat16(options: Options) -> Iterator[Row]:
-    return _against_eager(options, "bfloat16", 0.2, precision="bfloat16")
+    """Training enlarges rounding, so only the first epochs' losses can agree closely. The end must be as good."""
+
+    def check(name: str, **settings: Any) -> tuple[bool, str]:
+        exact, tasks = _trained(name, options.device, cuda_graphs=False, **settings)
+        rounded, _ = _trained(name, options.device, precision="bfloat16", **settings)
+        expected, seen = ((method.trainer.losses or [1.0])[0] for method in (exact, rounded))
+        error = abs(seen - expected) / max(abs(expected), 1)
+        expected, seen = (_accuracy(method, tasks[-1]) for method in (exact, rounded))
+        passed = error < _BFLOAT16_TOLERANCE and seen >= expected - 10
+        return passed, f"{seen:.0f}% for float32's {expected:.0f}%, first loss off by {error:.1%}"
+
+    return _each_method(options, check, "bfloat16")
 
 
 def steps(options: Options) -> Iterator[Row]:
-    recipes = {"eager": Recipe(running_statistics="lagging")}
+    recipes = {"eager": Recipe(running_statistics="lagging", cuda_graphs=False)}
     if options.device.type == "cuda":
         recipes["graphs"] = replace(recipes["eager"], cuda_graphs=True)
         recipes["graphs, bfloat16"] = replace(recipes["graphs"], precision="bfloat16")
@@ -191,7 +199,7 @@ CHECKS: dict[str, tuple[Callable[[Options], Iterator[Row]], int]] = {
     "cpu": (against_the_cpu, 75),
     "repeats": (repeats, 50),
     "graphs": (graphs, 60),
-    "bfloat16": (bfloat16, 60),
+    "bfloat16": (bfloat16, 70),
     "steps": (steps, 80),
     "trials": (trials, 140),
 }

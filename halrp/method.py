@@ -110,7 +110,8 @@ class Method:
         if task.name in self.tasks:
             raise InputError(f"Task {task.name!r} has been learned already.")
         self.trainer.check()
-        with exact_arithmetic(self.trainer.device), self.trainer.seeded(task, "learn"):
+        serving = self.trainer.serving(type(self), [task, *self.stream])
+        with exact_arithmetic(self.trainer.device), self.trainer.seeded(task, "learn"), serving:
             self.learn(task.to(self.trainer.device))
         if task.name not in self.tasks:
             raise InputError(f"{type(self).__name__}.learn must put the task's tensors in self.tasks[task.name].")

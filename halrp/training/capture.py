@@ -1,13 +1,39 @@
 """Replay a training step as a CUDA graph, which spares the launch of each of its small kernels."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+
+from halrp.data.examples import Examples
 
 Step = Callable[[Tensor], Tensor]
+
+_PLAIN_FAMILIES = "activation batchnorm container conv dropout flatten linear normalization pooling"
+_PLAIN_LAYERS = ("halrp.", *(f"torch.nn.modules.{family}" for family in _PLAIN_FAMILIES.split()))
+
+
+def is_replayable(method: type, body: nn.Module, data: Iterable[Examples]) -> bool:
+    """Whether a step runs only code that is known to launch the same kernels each time, and to read nothing back.
+
+    A replay skips all Python. So a counter, a hook or a draw from numpy in other code would silently stand still.
+    """
+    is_built_in = method.__module__.startswith("halrp.methods.")
+    return is_built_in and all(map(_is_plain, body.modules())) and all(map(_is_plain_images, data))
+
+
+def _is_plain(layer: nn.Module) -> bool:
+    hooks = (layer._forward_hooks, layer._forward_pre_hooks, layer._backward_hooks, layer._backward_pre_hooks)
+    counts_batches = isinstance(layer, nn.modules.batchnorm._NormBase) and layer.momentum is None
+    is_altered = any(hooks) or "forward" in vars(layer)
+    return type(layer).__module__.startswith(_PLAIN_LAYERS) and not is_altered and not counts_batches
+
+
+def _is_plain_images(examples: Examples) -> bool:
+    is_ours = type(examples) is Examples and type(examples.transform).__module__.startswith("halrp.")
+    return is_ours and examples.inputs.dim() == 4
 
 
 @cache
@@ -51,6 +77,9 @@ class Graphs:
 
     def _capture(self, step: Step, static_rows: Tensor) -> Step:
         """`torch.cuda.graph` would wait for the device and empty the allocator's cache, in each short phase."""
+        free, _ = torch.cuda.mem_get_info()
+        if 2 * torch.cuda.memory_reserved() > free:  # a graph takes a step's memory once more, and keeps it
+            return lambda rows: self._aside(lambda: step(rows))
         graph = torch.cuda.CUDAGraph()
 
         def record() -> Tensor:

@@ -19,7 +19,7 @@ from halrp.errors import DivergenceError, InputError
 from halrp.network import Network, Tensors, split_head
 from halrp.settings import Recipe
 from halrp.training.bodies import Bodies
-from halrp.training.capture import Graphs
+from halrp.training.capture import Graphs, is_replayable
 from halrp.training.hardware import pick_device
 from halrp.training.optimization import Group, Updater, batch_sizes, lr_factor
 from halrp.training.progress import silent
@@ -71,6 +71,7 @@ class Trainer:
         self.scalars: list[tuple[str, float]] = []  # what `log` was given
         self._networks: weakref.WeakSet[Network] = weakref.WeakSet()  # those that may be trained
         self._graphs = Graphs(self.device)
+        self._replayable = False
         with self._seeded("template"), torch.inference_mode(False):
             self.bodies = Bodies(make_body, self.shape, self.device, pretrained)
         self.template = self.bodies.template
@@ -106,6 +107,16 @@ class Trainer:
     def seeded(self, task: Task | None, phase: str) -> AbstractContextManager[None]:
         """Within it torch's randomness depends on (seed, task, phase) alone; outside, it is untouched."""
         return self._seeded(task.key or task.name, phase) if task else self._seeded(phase)
+
+    @contextmanager
+    def serving(self, method: type, tasks: Iterable[Task]) -> Iterator[None]:
+        """Within it, `fit` is called by `method` on `tasks`, which decides `cuda_graphs: auto`."""
+        before = self._replayable
+        self._replayable = is_replayable(method, self.template, (task.train for task in tasks))
+        try:
+            yield
+        finally:
+            self._replayable = before
 
     def autocast(self) -> torch.autocast:
         """In the recipe's precision, unless the model has operations that lack it."""
@@ -199,8 +210,9 @@ class Trainer:
         recipe = recipe or self.recipe
         if len(task.train) < 2:
             raise InputError(f"Task {task.name} has {len(task.train)} training examples; it needs at least 2.")
-        capture = recipe.cuda_graphs and self.device.type == "cuda"
-        updater = Updater(groups, recipe, capture, before_update)
+        on_gpu = self.device.type == "cuda"
+        capture = on_gpu and (self._replayable if recipe.cuda_graphs == "auto" else recipe.cuda_graphs)
+        updater = Updater(groups, recipe, on_gpu, before_update)  # so that graphs do not change the rounding
         augment = augmentation_of(recipe)
         watches = {network: BufferWatch(network) for network in self._trained_by(updater)}
 
@@ -220,7 +232,7 @@ class Trainer:
             return
         self.losses += means.tolist()
         self.history.append((phase, means.tolist()))
-        if not all(tensor.sum().isfinite() for tensor in (means, *updater.tensors)):
+        if not torch.stack([tensor.detach().sum() for tensor in (means, *updater.tensors)]).isfinite().all():
             raise DivergenceError(
                 f"The loss is not finite on task {task.name}, phase {phase!r}. Try a lower lr than {recipe.lr:g}."
             )

@@ -1,4 +1,4 @@
-"""All that users do with a model, on the stand-in and beside the CPU."""
+"""All that users do with a model, on the stand-in or a real GPU, and beside the CPU."""
 
 from functools import partial
 
@@ -8,11 +8,19 @@ from torch.testing import assert_close
 from halrp import Learner
 from halrp.contract import BACKBONES, made_up_task, narrow_body
 from halrp.method import promises_first_task
+from halrp.registry import built_in, find_method
 from tests import toy
 from tests.halrp.gpu import rules
 from tests.halrp.gpu.stand_in import DEVICE
 from tests.halrp.methods.running import NARROW
 
+JOINT = [name for name in built_in("methods") if find_method(name).joint]
+CONTINUAL = [name for name in built_in("methods") if name not in JOINT]
+# Between them: Adam, SGD and Muon, each augmentation, and both precisions.
+RECIPES = {
+    "paper": {"recipe": "paper", "flip": True, "shift": 1},
+    "best": {"recipe": "best", "precision": "bfloat16", "warp": 0.2, "colour": 0.2},
+}
 _SHORT = {"epochs": 1, "min_epoch": 0, "batch_size": 16}
 # For the backbones that have no narrow form. At 12 pixels `lenet_adaptive` resizes and pools.
 _SHAPES = {"lenet_wide": (3, 4, 4), "lenet_adaptive": (3, 12, 12)}
@@ -33,15 +41,23 @@ def _learn(learner, task):
     learner.learn(task.name, task.train.inputs, task.train.labels)
 
 
+def trained(method, backbone, settings, device):
+    model, tasks = _model_and_tasks(backbone)
+    learner = Learner(model, method, device=device, progress=False, **NARROW.get(method, {}) | _SHORT | settings)
+    for task in tasks:
+        _learn(learner, task)
+    return learner
+
+
 def _answers(learner, tasks):
     """Probabilities with each task given, and without it."""
     answers = {task.name: learner.predict(task.name, task.val.inputs) for task in tasks}
     return answers | {"any task": learner.probabilities(tasks[-1].val.inputs)[1]}
 
 
-def _assert_on_device(method):
+def _assert_on_device(method, device):
     devices = {str(tensor.device) for part in method.parts().values() for tensor in part.values()}
-    assert devices == {DEVICE}, devices
+    assert devices == {device}, devices
 
 
 def _assert_same_losses(method, on_cpu):
@@ -50,30 +66,24 @@ def _assert_same_losses(method, on_cpu):
     assert_close(method.trainer.losses, on_cpu.trainer.losses, rtol=1e-2, atol=0)
 
 
-def use(method, backbone, settings, path):
+def use(method, backbone, settings, path, device=DEVICE):
     """Learn two tasks, score, identify, save, load, forget and learn again. Returns the kernels that do not repeat."""
     rules.nondeterministic.clear()
     model, tasks = _model_and_tasks(backbone)
-    settings = NARROW.get(method, {}) | _SHORT | settings
-    learner = Learner(model, method, device=DEVICE, progress=False, **settings)
-    for task in tasks:
-        _learn(learner, task)
-    _assert_on_device(learner.method)
+    learner = trained(method, backbone, settings, device)
+    _assert_on_device(learner.method, device)
     if learner.recipe.precision == "bfloat16":
         with learner.method.trainer.autocast():
             assert torch.is_autocast_enabled(learner.device.type), "it fell back to float32"
-    else:
-        on_cpu = Learner(model, method, device="cpu", progress=False, **settings)
-        for task in tasks:
-            _learn(on_cpu, task)
-        _assert_same_losses(learner.method, on_cpu.method)
+    elif device == DEVICE:  # a real GPU draws other numbers
+        _assert_same_losses(learner.method, trained(method, backbone, settings, "cpu").method)
 
     answers = _answers(learner, tasks)
     learner.save(path, with_examples=True)
     own_model = None if isinstance(model, str) else model
     on_cpu = Learner.load(path, own_model, device="cpu", progress=False)
     assert_close(_answers(on_cpu, tasks), answers, rtol=0, atol=1e-3)
-    loaded = Learner.load(path, own_model, device=DEVICE, progress=False)
+    loaded = Learner.load(path, own_model, device=device, progress=False)
     assert_close(_answers(loaded, tasks), answers, rtol=0, atol=0)
 
     last = tasks[-1]
@@ -88,7 +98,7 @@ def use(method, backbone, settings, path):
         assert_close(_answers(loaded, tasks), answers, rtol=0, atol=0)
     else:
         loaded.learn("third", tasks[0].val.inputs, tasks[0].val.labels)
-    _assert_on_device(loaded.method)
+    _assert_on_device(loaded.method, device)
     return set(rules.nondeterministic)
 
 
@@ -105,7 +115,7 @@ def use_jointly(name, precision):
     tasks = [toy.task(0), toy.task(1, classes=2)]
     method = _trained_jointly(name, DEVICE, tasks, {"precision": precision})
     on_cpu = _trained_jointly(name, "cpu", tasks, {})
-    _assert_on_device(method)
+    _assert_on_device(method, DEVICE)
     if precision == "float32":
         _assert_same_losses(method, on_cpu)
     on_cpu.restore(method.parts())

@@ -4,18 +4,11 @@ import pytest
 from torch.testing import assert_close
 
 from halrp.contract import BACKBONES
-from halrp.registry import built_in, find_method
+from halrp.registry import built_in
 from tests.halrp.gpu import mistakes, process, runs
 from tests.halrp.gpu.rules import Violation
+from tests.halrp.gpu.runs import CONTINUAL, JOINT, RECIPES
 from tests.halrp.gpu.stand_in import DEVICE
-
-JOINT = [name for name in built_in("methods") if find_method(name).joint]
-CONTINUAL = [name for name in built_in("methods") if name not in JOINT]
-# Between them: Adam, SGD and Muon, each augmentation, and both precisions.
-RECIPES = {
-    "paper": {"recipe": "paper", "flip": True, "shift": 1},
-    "best": {"recipe": "best", "precision": "bfloat16", "warp": 0.2, "colour": 0.2},
-}
 
 
 @pytest.fixture(scope="module")

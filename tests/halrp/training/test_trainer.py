@@ -19,8 +19,6 @@ from halrp.methods import halrp
 from halrp.training.optimization import batch_sizes
 from tests import toy
 
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-
 
 @pytest.mark.parametrize(
     ("name", "momentum", "reference"),
@@ -176,22 +174,3 @@ def test_bfloat16_learns_and_keeps_float32_weights():
         learned.step(task)
         assert toy.accuracy(learned, task) > 0.9
     assert {tensor.dtype for tensor in learned.tasks["1"].values()} == {torch.float32, torch.int64}
-
-
-@needs_gpu
-@pytest.mark.parametrize("options", [{}, {"cuda_graphs": True}, {"cuda_graphs": True, "precision": "bfloat16"}])
-def test_halrp_learns_on_a_gpu(options):
-    learned = toy.method("halrp", device="cuda", shift=1, epochs=12, **options)
-    for task in (toy.task(0, 56), toy.task(1, 56)):
-        learned.step(task)
-        assert toy.accuracy(learned, task) > 0.9
-
-
-@needs_gpu
-def test_captured_steps_follow_the_eager_loss_curve():
-    curves = []
-    for graphs in (False, True):
-        learned = toy.method("stl", device="cuda", cuda_graphs=graphs, lr=1e-3)
-        learned.step(toy.task(0, 56))
-        curves.append(learned.trainer.losses)
-    assert curves[1] == pytest.approx(curves[0], rel=0.05)
