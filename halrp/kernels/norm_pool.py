@@ -66,6 +66,8 @@ class NormPool(nn.BatchNorm2d):
     """`relu(max_pool2d(batch_norm(x), 2))`."""
 
     def forward(self, x: Tensor) -> Tensor:
+        if x.is_cpu and x.dtype == torch.bfloat16 and self.weight.dtype == torch.float32:
+            return self.forward(x.float()).bfloat16()  # torch's pooling in bfloat16 takes longer than both casts
         can_pool_first = (
             x.is_cpu
             and x.dtype == torch.float32

@@ -40,6 +40,7 @@ class Perturbation(WeightForm):
         self.s = nn.Parameter(s)
         self.u = None if u is None else nn.Parameter(u.contiguous())
         self.v = None if v is None else nn.Parameter(v.contiguous())
+        self._rounded: Tensor | None = None
 
     def forward(self, base: Tensor) -> Tensor:
         return effective_weight(base, self.r, self.s, self.u, self.v)
@@ -50,10 +51,18 @@ class Perturbation(WeightForm):
         rank = 0 if self.u is None else self.u.shape[1]
         if 3 * rank * sum(base.shape) * rows > (rows + 3 * rank) * base.numel():
             return linear(x, self(base), bias)
-        scaled = linear(x * self.s, base)
+        scaled = linear(x * self.s, self._as_autocast_would(base))
         if self.u is None or self.v is None:
             return scaled * self.r if bias is None else torch.addcmul(bias, scaled, self.r)
         return torch.addcmul(linear(linear(x, self.v.T), self.u, bias), scaled, self.r)
+
+    def _as_autocast_would(self, base: Tensor) -> Tensor:
+        """The base stays as it is while a perturbation trains, so one cast serves all steps."""
+        if base.requires_grad or base.is_meta or not torch.is_autocast_enabled(base.device.type):
+            return base
+        if self._rounded is None:
+            self._rounded = base.to(torch.get_autocast_dtype(base.device.type))
+        return self._rounded
 
 
 def attach(network: Network, perturbations: Mapping[str, Perturbation]) -> None:

@@ -77,3 +77,10 @@ def test_norm_pool_equals_the_three_layers(size, channels, negative_scale, momen
         )
         assert_close(ours.state_dict(), norm.state_dict())
     assert_close(ours(x.detach()), expected, atol=1e-4, rtol=1e-4)
+
+
+def test_norm_pool_in_bfloat16_rounds_the_float32_result():
+    x = torch.randn(4, 3, 6, 6, generator=torch.Generator().manual_seed(0)).bfloat16()
+    expected = F.max_pool2d(nn.BatchNorm2d(3)(x.float()).relu(), 2)
+    with torch.autocast("cpu", torch.bfloat16):
+        assert_close(NormPool(3)(x.to(memory_format=torch.channels_last)), expected.bfloat16())

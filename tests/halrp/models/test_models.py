@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 
 from halrp import Recipe, Trainer
-from halrp.models.alexnet import DropPool
+from halrp.models.alexnet import Dropout, DropPool
 from halrp.models.lenet_adaptive import pooled_by_products
 from halrp.registry import find_model
 from tests import toy
@@ -37,6 +37,29 @@ def test_alexnets_pooling_evaluates_to_the_mean_over_all_dropout_masks():
     torch.manual_seed(0)
     trained = DropPool(p)(x.repeat(4001, 1, 1, 1)).view(-1, *expected.shape)
     torch.testing.assert_close(trained.mean(0), expected, atol=0.1, rtol=0)
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_alexnets_pooling_has_the_gradient_of_a_product_with_its_mask(layout):
+    torch.manual_seed(0)
+    x = torch.randn(40, 8, 31, 31).to(memory_format=layout).requires_grad_()
+    dropped = x.clone()
+    got = DropPool(0.3)(dropped)
+    mask = dropped != 0
+    assert float(mask.float().mean()) == pytest.approx(0.7, abs=0.005)
+    expected = F.max_pool2d(x * mask / 0.7, 2).relu()
+    upstream = torch.randn_like(got)
+    torch.testing.assert_close(got, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(each, x, upstream) for each in (got, expected)))
+
+
+def test_alexnets_dropout_keeps_the_mean():
+    torch.manual_seed(0)
+    ones = torch.ones(501, 199)
+    values, counts = Dropout(0.2)(ones).unique(return_counts=True)
+    assert values.tolist() == [0, 1.25]
+    assert int(counts[0]) / ones.numel() == pytest.approx(0.2, abs=0.005)
+    assert torch.equal(Dropout(0.2).eval()(ones), ones)
 
 
 @pytest.mark.parametrize("size", [(4, 4), (7, 16), (13, 9)])
