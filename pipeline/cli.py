@@ -1,5 +1,8 @@
 """The `halrp` command."""
 
+import atexit
+import gc
+
 import click
 
 from pipeline.commands import models, results, sweeps
@@ -29,5 +32,12 @@ def main() -> None:
     """Order-robust continual learning: run, compare and use HALRP and its rivals."""
 
 
-if __name__ == "__main__":
+def program() -> None:
+    """`main` in a process of its own. Collections during imports and at the exit took a third of a short command."""
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     main()
+
+
+if __name__ == "__main__":
+    program()

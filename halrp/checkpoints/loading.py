@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from halrp.checkpoints.preprocessing import inputs_of
 from halrp.checkpoints.sources import locate, needed
 from halrp.errors import InputError
+from halrp.garbage import collected_after
 
 # Entries of a config that name code or files to load, or that would change what the model returns.
 _IGNORED = ("auto_map", "attn_implementation", "experts_implementation", "quantization", "transformers_weights")
@@ -119,6 +120,7 @@ def _of_timm(config: dict[str, Any], weights: Path | None, size: int | None) -> 
     return Backbone(model, stated["classifier"] if isinstance(stated["classifier"], str) else None)
 
 
+@collected_after()
 def _transformers_class(name: str, values: dict[str, Any]) -> tuple[Any, Any]:
     """The class to build, and its config."""
     transformers = needed("transformers", "pretrained")

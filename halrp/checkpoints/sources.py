@@ -9,12 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from halrp.errors import InputError
+from halrp.garbage import collected_after
 
 _PREFIXES = ("hf:", "timm:")
 _WEIGHTS = "model.safetensors"
 _SHARDS = "model.safetensors.index.json"
 
 
+@collected_after()
 def needed(module: str, extra: str) -> Any:
     """An optional library."""
     try:

@@ -10,10 +10,12 @@ from torch import nn
 
 from halrp.checkpoints.sources import needed
 from halrp.errors import InputError
+from halrp.garbage import collected_after
 
 _MAX_BYTES = 2**31 - 2**24  # of one protobuf message, less some for the graph
 
 
+@collected_after()
 def exported_onnx(classifier: nn.Module, shape: tuple[int, ...], dtype: torch.dtype) -> bytes:
     """An `.onnx` file's content, from any number of `inputs` to `logits`. It is checked against `classifier`."""
     needed("onnxscript", "onnx")

@@ -4,7 +4,6 @@ A figure is a grid of tiles that can each be read alone. A file gets the whole g
 it arranges to fit the screen.
 """
 
-import gc
 import io
 import math
 import warnings
@@ -22,6 +21,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import Bbox
 
+from halrp.garbage import collected_after
 from pipeline.report.text import shortened
 
 WIDTH = 9.0
@@ -82,20 +82,6 @@ def style() -> Iterator[None]:
     with matplotlib.rc_context(defaults | _RC), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")  # a browser brings its own fonts
         yield
-
-
-@contextmanager
-def _garbage_collected_after() -> Iterator[None]:
-    """Rendering sets off full collections, which walk all figures so far: a fifth of a large report's time."""
-    if not gc.isenabled():
-        yield
-        return
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.collect(0)
-        gc.enable()
 
 
 @dataclass(frozen=True)
@@ -165,7 +151,7 @@ class Sheet:
 
     def render(self, kind: str, box: Bbox | None = None) -> bytes:
         sink = io.BytesIO()
-        with _garbage_collected_after():
+        with collected_after():  # or a fifth of a large report's time goes to walking all figures so far
             self.figure.savefig(sink, format=kind, dpi=130, metadata=_METADATA[kind], bbox_inches=box)
         return sink.getvalue()
 

@@ -32,7 +32,8 @@ class Scenario(Protocol):
     def parts(self, data: TaskData, learned: Sequence[TaskData]) -> list[str]:
         """Those of the method's state that decide the score. It is computed again only if one of them changes."""
 
-    def score(self, method: Method, data: TaskData, learned: Sequence[TaskData]) -> Score: ...
+    def score(self, method: Method, data: TaskData, learned: Sequence[TaskData], before: Score | None = None) -> Score:
+        """`before` is an earlier score of the task, whose own network has not changed since."""
 
     def scores_stay(self, method: Method) -> bool:
         """Whether later tasks leave a task's score as it is, so that the final model gives that of every step."""
@@ -44,7 +45,7 @@ class KnownTask:
     def parts(self, data: TaskData, learned: Sequence[TaskData]) -> list[str]:
         return ["shared", f"task/{data.name}"]
 
-    def score(self, method: Method, data: TaskData, learned: Sequence[TaskData]) -> Score:
+    def score(self, method: Method, data: TaskData, learned: Sequence[TaskData], before: Score | None = None) -> Score:
         network = method.network(data.name)
         return Score(
             accuracy=_accuracy(method, data.name, network, data.examples("test")),
@@ -69,12 +70,13 @@ class AllClasses:
     def parts(self, data: TaskData, learned: Sequence[TaskData]) -> list[str]:
         return ["shared", "memory", *(f"task/{each.name}" for each in learned)]
 
-    def score(self, method: Method, data: TaskData, learned: Sequence[TaskData]) -> Score:
+    def score(self, method: Method, data: TaskData, learned: Sequence[TaskData], before: Score | None = None) -> Score:
         test = data.examples("test")
+        with_task = before.task_accuracy if before else _accuracy(method, data.name, method.network(data.name), test)
         return Score(
             accuracy=_joint_accuracy(method, data, learned, test),
             val_accuracy=_joint_accuracy(method, data, learned, data.examples("val")),
-            task_accuracy=_accuracy(method, data.name, method.network(data.name), test),
+            task_accuracy=with_task,
         )
 
     def scores_stay(self, method: Method) -> bool:

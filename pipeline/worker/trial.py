@@ -25,7 +25,7 @@ from pipeline.store.trials import MODELS, Store
 from pipeline.worker.backbone import checkpoint_files, fingerprint, verified
 from pipeline.worker.determinism import KernelWatch
 from pipeline.worker.meter import Meter
-from pipeline.worker.scoring import Score, scenario_of
+from pipeline.worker.scoring import KnownTask, Score, scenario_of
 from pipeline.worker.sharing import SharedWork, loaded_code, storable
 from pipeline.worker.tasks import TaskData, build_method
 
@@ -251,18 +251,20 @@ class TrialRun:
         *old, new = learned
         before = self.checkpoints.references
         latest = _scores_of(self.steps[-1]) if old else []
-        for position, data in enumerate(old):
-            if all(references[part] == before.get(part) for part in self.scenario.parts(data, learned)):
-                yield latest[position]
+        unchanged = {part for part, reference in references.items() if reference == before.get(part)}
+        for data, score in zip(old, latest, strict=True):
+            if unchanged.issuperset(self.scenario.parts(data, learned)):
+                yield score
             else:
-                yield self.scenario.score(self.method, data, learned)
+                has_its_network = unchanged.issuperset(KnownTask().parts(data, learned))
+                yield self.scenario.score(self.method, data, learned, score if has_its_network else None)
 
         deciding = {part: references[part] for part in self.scenario.parts(new, learned)}
         inputs = [self.plan.scoring, self.plan.scenario, digest(self.setup.identity()), deciding]
-        score, _ = self.shared_work.once(
+        values, _ = self.shared_work.once(
             self.method.trainer, new.name, inputs, lambda: (self.scenario.score(self.method, new, learned), {})
         )
-        yield Score(*score)
+        yield Score(*values)
 
     def _finish(self, state: Packed, keep: bool) -> None:
         result = Result(

@@ -118,3 +118,10 @@ def test_without_the_task_the_largest_logit_of_all_heads_is_the_answer(monkeypat
         pairs = zip(found.predicted_task, found.predicted, strict=True)
         assert [groups[task][output] for task, output in pairs] == list(answers)
     assert np.mean(result.steps[-1].accuracy) < np.mean(result.steps[-1].task_accuracy)
+
+
+@pytest.mark.parametrize(("method", "scorings"), [("stl", 3), ("finetune", 6)])
+def test_without_the_task_the_score_with_it_is_taken_again_only_for_a_changed_network(monkeypatch, method, scorings):
+    scored = watch(monkeypatch, scoring, "_accuracy")
+    train(without_the_task(method, [[0, 1], [2, 3], [4, 5]]))
+    assert len(scored) == scorings
