@@ -27,6 +27,7 @@ PAGE = DOCS / "reproduction.md"
 _FIGURES = ("acc", "bwt", "mopd", "aopd", "increment", "updates", "update_ms")
 _KEY = ("benchmark", "model", "fraction", "method")
 _COLUMNS = (*_KEY, "n_orders", "n_seeds", *_FIGURES, "published_acc", "published_mopd", "published_aopd", "commit")
+_PUBLISHED_COUNTS = ("5", "5")  # of orders and seeds
 _SECTION = re.compile(r"(?<=<!-- ledger -->\n).*(?=<!-- end of ledger -->)", re.S)
 
 Row = dict[str, str]
@@ -59,7 +60,8 @@ def _column(rows: list[Row]) -> Iterator[str]:
         return f"{float(row[name]):z.2f}" if row[name] else ""
 
     def opd(row: Row, prefix: str) -> str:
-        return " / ".join(figure(row, prefix + name) for name in ("mopd", "aopd")) if row["published_mopd"] else ""
+        shown = row[f"{prefix}mopd"] and (row["n_orders"], row["n_seeds"]) == _PUBLISHED_COUNTS
+        return " / ".join(figure(row, prefix + name) for name in ("mopd", "aopd")) if shown else ""
 
     stl = next((float(row["update_ms"]) for row in rows if row["method"] == "stl" and row["update_ms"]), None)
     header = ["Method", "Orders × seeds", "ACC", "Published", "Difference", "BWT", "Increment"]
@@ -86,11 +88,13 @@ def render(page: str, rows: Iterable[Row]) -> str:
 @click.command(help=__doc__)
 @click.argument("folders", nargs=-1)
 @click.option("--commit", help="The commit that the results were made with.  [default: the checkout's]")
-def main(folders: tuple[str, ...], commit: str | None) -> None:
+@click.option("--untimed", is_flag=True, help="Leave out the times: the machine was shared, or is not that of STL.")
+def main(folders: tuple[str, ...], commit: str | None, untimed: bool) -> None:
     describe = ["git", "describe", "--always", "--dirty", "--exclude=*"]
     commit = commit or (subprocess.check_output(describe, cwd=DOCS, text=True).strip() if folders else "")
     with reported():
-        rows = [*read_ledger(), *(row for folder in folders for row in summary_rows(folder, commit))]
+        added = [row for folder in folders for row in summary_rows(folder, commit)]
+        rows = [*read_ledger(), *(row | {"update_ms": ""} if untimed else row for row in added)]
     latest = {tuple(row[name] for name in _KEY): row for row in rows}
     rows = [latest[key] for key in sorted(latest)]
     with TABLE.open("w", newline="", encoding="utf-8") as file:
