@@ -1,4 +1,6 @@
-PYTHON ?= python3
+# Ray and ONNX Runtime have no build for a later Python yet.
+VERSION := $(shell cat .python-version)
+PYTHON ?= $(if $(shell command -v python$(VERSION)),python$(VERSION),python3)
 # Paths stay relative, so that a checkout may have spaces in its path.
 READY := .venv/.ready
 IN_VENV := PATH="$$PWD/.venv/bin:$$PATH"
@@ -7,9 +9,9 @@ IN_VENV := PATH="$$PWD/.venv/bin:$$PATH"
 
 setup: $(READY)
 
-$(READY): pyproject.toml constraints.txt
-	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "halrp needs Python 3.11 or later: make PYTHON=python3.11")'
-	test -x .venv/bin/python || $(PYTHON) -m venv .venv
+$(READY): pyproject.toml constraints.txt .python-version
+	$(PYTHON) -c 'import sys; sys.exit(not sys.version.startswith("$(VERSION).") and "halrp needs Python $(VERSION): make PYTHON=/path/to/it")'
+	.venv/bin/python -V 2>/dev/null | grep -qF ' $(VERSION).' || $(PYTHON) -m venv --clear .venv
 	.venv/bin/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
 

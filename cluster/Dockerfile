@@ -1,5 +1,5 @@
 # The image for every Ray node. From the repository's root: docker build -f cluster/Dockerfile -t halrp .
-FROM python:3.11-slim-bookworm
+FROM python:3.14-slim-bookworm
 
 # KubeRay's health probes call wget, Ray's scripts call ps, and Triton compiles the launchers of torch's GPU kernels.
 RUN apt-get update \

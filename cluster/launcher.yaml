@@ -24,7 +24,7 @@ available_node_types:
     node_config:
       InstanceType: m6i.xlarge
       <<: &node
-        ImageId: REPLACE-ami-with-nvidia-driver-and-python3.11-or-later
+        ImageId: REPLACE-ami-with-nvidia-driver-and-python3.14
         SubnetIds: [REPLACE-private-subnet]
         SecurityGroupIds: [REPLACE-security-group]
         IamInstanceProfile: { Name: REPLACE-profile-for-ec2-and-your-bucket }

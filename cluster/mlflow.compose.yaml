@@ -20,7 +20,7 @@ services:
   mlflow:
     build:
       dockerfile_inline: |
-        FROM python:3.11-slim-bookworm
+        FROM python:3.14-slim-bookworm
         RUN pip install --no-cache-dir mlflow==3.19.0 psycopg2-binary
     restart: unless-stopped
     depends_on:

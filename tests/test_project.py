@@ -15,7 +15,7 @@ from pipeline.store.trials import Store
 from tests.sweeps import ROOT, assert_one_finished_run_per_trial, run, table
 
 PACKAGE = ["halrp", "pipeline", "pyproject.toml", "README.md", "LICENSE"]
-CHECKOUT = [*PACKAGE, "stages", "Makefile", "constraints.txt", "dvc.yaml", "params.yaml"]
+CHECKOUT = [*PACKAGE, "stages", "Makefile", ".python-version", "constraints.txt", "dvc.yaml", "params.yaml"]
 CHECKOUT += [".gitignore", ".dvcignore", ".dvc/config", ".dvc/.gitignore"]
 COMMIT_ALL = "git init -q; git config user.name a; git config user.email a@example.org; git add .; git commit -qm all"
 

@@ -108,5 +108,5 @@ match lambda *a: [i async for i in a[1:2, ...] if not i]:
 
 
 def test_the_spelling_is_that_of_every_version_of_python():
-    """Python 3.11, 3.12 and 3.13 give this digest. If it changes, so does every trial's key."""
+    """Python 3.11 to 3.14 give this digest. If it changes, so does every trial's key."""
     assert hashlib.sha256(essence(ast.parse(SAMPLE)).encode()).hexdigest()[:16] == "dadf58a0b2f827db"
