@@ -36,7 +36,7 @@ def _write_values(axes: Axes, values: np.ndarray, colours: ScalarMappable, left:
     if digits < -1:
         return
     lightness = colours.to_rgba(values)[..., :3] @ [0.3, 0.59, 0.11]
-    for row, column in np.argwhere(~np.isnan(values)):
+    for row, column in np.argwhere(~np.isnan(values)).tolist():
         colour = "black" if lightness[row, column] > 0.5 else "white"
         text = number(values[row, column], max(digits, 0))
         axes.text(left + column, top + row, text, color=colour, size=7.5, ha="center", va="center")

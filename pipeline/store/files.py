@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
@@ -17,8 +17,6 @@ from halrp.errors import InputError
 from halrp.storage.atomic import write_atomically
 from pipeline.workspace import is_uri
 
-T = TypeVar("T")
-R = TypeVar("R")
 
 RETRY_SECONDS = 90.0  # for so long an object store may answer with passing errors
 # pyarrow raises a plain OSError for all of them. These are the words of its S3 and GCS clients.
@@ -108,7 +106,7 @@ class ObjectFiles:
         self._selector = pyarrow.fs.FileSelector
         self._has_answered = False
 
-    def _patiently(self, request: Callable[[str], R], path: str) -> R:
+    def _patiently[R](self, request: Callable[[str], R], path: str) -> R:
         """Repeat a request through passing errors. No answer counts as one only from a store that has answered."""
         deadline = time.monotonic() + RETRY_SECONDS
         pause = 0.25
@@ -196,7 +194,7 @@ def open_files(location: str) -> Files:
     return ObjectFiles(location)
 
 
-def each(files: Files, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+def each[T, R](files: Files, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """`map`, with many requests in flight where each one waits for the network."""
     if isinstance(files, LocalFiles):
         yield from map(function, items)

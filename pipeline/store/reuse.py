@@ -12,6 +12,7 @@ from pipeline.store.trials import Store
 
 # What trials did before a setting existed, where that is not what the recipes now choose.
 FORMER_VALUES = {"running_statistics": "lagging"}
+_SPEED_ONLY = {"cuda_graphs"}
 _UNKNOWN_FILES = "halrp itself (the earlier release did not record which files)"
 _MODEL_CODE = ("halrp/models/", "halrp/checkpoints/")
 
@@ -32,7 +33,7 @@ def _former_settings(old: Setup, new: Setup) -> dict[str, Any] | None:
     before = old.recipe | old.settings
     now = new.recipe | new.settings
     common = before.keys() & now.keys()
-    if old.method != new.method or any(digest(before[name]) != digest(now[name]) for name in common):
+    if old.method != new.method or any(digest(before[name]) != digest(now[name]) for name in common - _SPEED_ONLY):
         return None
     added = now.keys() - common
     former = {name: FORMER_VALUES[name] for name in added & FORMER_VALUES.keys()}

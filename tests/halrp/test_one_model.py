@@ -331,6 +331,7 @@ def test_a_module_that_is_frozen_whole_counts_as_pretrained():
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch has no TorchScript")
 def test_torchscript_is_refused_with_the_cause():
     with pytest.raises(InputError, match="TorchScript"):
         learned(torch.jit.script(cnn()))

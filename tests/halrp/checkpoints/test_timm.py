@@ -1,4 +1,4 @@
-"""timm's models, with random weights. timm needs torchvision, which `make setup` does not install."""
+"""timm's models, with random weights."""
 
 import pytest
 import torch

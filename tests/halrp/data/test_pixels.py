@@ -14,7 +14,8 @@ from pipeline.data import decoding
 from pipeline.data.decoding import decode_images
 from tests.pipeline.data.files import encoded, pictures
 
-COLOUR = Image.fromarray(pictures([0], (120, 90, 3))[0]).quantize(64).convert("RGB")
+PALETTE = Image.fromarray(pictures([0], (120, 90, 3))[0]).quantize(64)
+COLOUR = PALETTE.convert("RGB")
 GREY = COLOUR.convert("L")
 DEEP = Image.fromarray(np.asarray(GREY).astype(np.uint16) * 257)
 
@@ -32,8 +33,8 @@ def read(data, reading):
 SAVED = {
     **{kind: (COLOUR, encoded(COLOUR, kind)) for kind in ("PNG", "BMP", "TIFF", "PPM")},
     "webp": (COLOUR, encoded(COLOUR, "WEBP", lossless=True)),
-    "palette": (COLOUR, encoded(COLOUR.quantize(64))),
-    "gif": (COLOUR, encoded(COLOUR.quantize(64), "GIF")),
+    "palette": (COLOUR, encoded(PALETTE)),
+    "gif": (COLOUR, encoded(PALETTE, "GIF")),
     "alpha": (COLOUR, encoded(COLOUR.convert("RGBA"))),
     "cmyk": (COLOUR, encoded(COLOUR.convert("CMYK"), "TIFF")),
     **{f"exif {kind}": (COLOUR, turned(kind)) for kind in ("PNG", "TIFF")},
