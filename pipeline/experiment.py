@@ -66,7 +66,7 @@ class Experiment:
     @staticmethod
     def create(
         config: Config, rows: Arrays | None = None, setups: dict[str, Setup] | None = None, reuse: bool = False
-    ) -> "Experiment":
+    ) -> Experiment:
         """With `setups`, these are tuned: they replace the config's methods, and test data is left out."""
         store = open_store(config)
         chosen = setups or check(config)
@@ -75,7 +75,7 @@ class Experiment:
         plan = make_plan(config, chosen, prepared, rows, test=not setups)
         return Experiment(config, plan, prepared, rows, store, reuse)
 
-    def inputs(self) -> "Inputs":
+    def inputs(self) -> Inputs:
         from pipeline.worker.trial import Inputs
 
         def wanted(arrays: Arrays) -> Arrays:

@@ -49,7 +49,7 @@ def _model_digest() -> str:
     return digest([digest_bytes(path.read_bytes()) for path in described])
 
 
-def write_data(prepared: "Prepared") -> None:
+def write_data(prepared: Prepared) -> None:
     _link_inputs([path for source in prepared.sources.values() for path in source.inputs])
     content = {
         "sources": {name: source.digest for name, source in prepared.sources.items()},
@@ -78,7 +78,7 @@ def read_trials() -> tuple[Plan, Store]:
 def _read(path: Path) -> dict[str, Any] | None:
     try:
         return dict(json.loads(path.read_bytes()))
-    except (FileNotFoundError, ValueError):
+    except FileNotFoundError, ValueError:
         return None
 
 

@@ -72,7 +72,7 @@ class SweepResults:
         model: Any = None,
         method_class: Any = None,
         device: str = "cpu",
-    ) -> "Learner":
+    ) -> Learner:
         """The model of the one trial that has this start of a key and these labels.
 
         After `open_sweep`, your own `model` and `method_class` are passed again, as for `Learner.load`.

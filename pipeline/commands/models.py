@@ -55,7 +55,7 @@ def choice_options(command: Command) -> Command:
 @click.option("--device", default="cpu", show_default=True)
 @file_option
 @choice_options
-def predict(choice: "Choice", images: tuple[Path, ...], task: str | None, top: int, as_json: bool, device: str) -> None:
+def predict(choice: Choice, images: tuple[Path, ...], task: str | None, top: int, as_json: bool, device: str) -> None:
     """Classify image files, or the images under folders: print class names and probabilities."""
     from pipeline.actions.models import classifying
 
@@ -76,7 +76,7 @@ def predict(choice: "Choice", images: tuple[Path, ...], task: str | None, top: i
 @force_option
 @file_option
 @choice_options
-def export(choice: "Choice", task: str | None, kind: str, out: Path, force: bool) -> None:
+def export(choice: Choice, task: str | None, kind: str, out: Path, force: bool) -> None:
     """Write one task as an ordinary network, or as an adapter for peft, that runs without halrp."""
     from pipeline.actions.models import exporting
 
@@ -90,7 +90,7 @@ def export(choice: "Choice", task: str | None, kind: str, out: Path, force: bool
 @force_option
 @file_option
 @choice_options
-def save(choice: "Choice", out: Path, embed_base: bool, with_examples: bool, force: bool) -> None:
+def save(choice: Choice, out: Path, embed_base: bool, with_examples: bool, force: bool) -> None:
     """Save a stored trial as one model file, for `halrp.Learner.load` and --file."""
     from pipeline.actions.models import editing
 
@@ -109,7 +109,7 @@ def save(choice: "Choice", out: Path, embed_base: bool, with_examples: bool, for
 @file_option
 @choice_options
 def learn(
-    choice: "Choice",
+    choice: Choice,
     data: Path,
     task: str,
     replace: bool,
@@ -133,7 +133,7 @@ def learn(
 @force_option
 @file_option
 @choice_options
-def forget(choice: "Choice", task: str, out: Path | None, force: bool) -> None:
+def forget(choice: Choice, task: str, out: Path | None, force: bool) -> None:
     """Remove one task from a model."""
     from pipeline.actions.models import editing
 
@@ -145,7 +145,7 @@ def forget(choice: "Choice", task: str, out: Path | None, force: bool) -> None:
 @click.option("--device", default="cpu", show_default=True)
 @force_option
 @choice_options
-def predictions(choice: "Choice", out: str, device: str, force: bool) -> None:
+def predictions(choice: Choice, out: str, device: str, force: bool) -> None:
     """Write what stored trials predict for each test image, and their confusion matrices.
 
     Without options, those of the sweep that ran last.

@@ -124,7 +124,7 @@ class Data(Section):
         return choose("benchmark", name, BENCHMARKS)
 
     @model_validator(mode="after")
-    def _custom_keys(self) -> "Data":
+    def _custom_keys(self) -> Data:
         for key in _CUSTOM_KEYS:
             value = getattr(self, key)
             if value is not None and self.benchmark != CUSTOM:
@@ -137,7 +137,7 @@ class Data(Section):
         return self
 
     @model_validator(mode="after")
-    def _can_deal(self) -> "Data":
+    def _can_deal(self) -> Data:
         if self.class_seed is None:
             return self
         if not BENCHMARKS[self.benchmark].dealt:
@@ -170,7 +170,7 @@ class Run(Section):
     max_concurrent: Annotated[Annotated[Whole, Field(ge=1)] | None, Auto] = None
 
     @model_validator(mode="after")
-    def _consistent(self) -> "Run":
+    def _consistent(self) -> Run:
         if self.gpus_per_trial is not None and self.device == ("cpu" if self.gpus_per_trial else "cuda"):
             raise InputError(f"gpus_per_trial: {self.gpus_per_trial:g} contradicts device: {self.device}.")
         return self
@@ -214,7 +214,7 @@ class Config(Section):
         return given | {"recipe": choose("recipe", recipe, recipe_names())}
 
     @model_validator(mode="after")
-    def _has_distinct_classes(self) -> "Config":
+    def _has_distinct_classes(self) -> Config:
         if self.sweep.scenario == "class" and BENCHMARKS[self.data.benchmark].permuted:
             raise InputError(
                 f"sweep.scenario: class does not suit {self.data.benchmark}. Its tasks are the same images, "
@@ -223,7 +223,7 @@ class Config(Section):
         return self
 
     @model_validator(mode="after")
-    def _can_change_pixels(self) -> "Config":
+    def _can_change_pixels(self) -> Config:
         """A built-in network takes a published benchmark's images as they are."""
         data = self.data
         if data.benchmark == CUSTOM or (self.model and not is_built_in(self.model)):

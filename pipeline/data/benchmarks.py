@@ -29,34 +29,34 @@ _FIVE_DATASETS: dict[str, Callable[[Path], Source]] = {
 }
 
 
-def _root(data: "Data") -> Path:
+def _root(data: Data) -> Path:
     return workspace.source(data.root)
 
 
-def _all_tasks(data: "Data") -> int:
+def _all_tasks(data: Data) -> int:
     count = BENCHMARKS[data.benchmark].tasks
     assert count
     return count
 
 
-def _count(data: "Data") -> int:
+def _count(data: Data) -> int:
     return data.tasks or _all_tasks(data)
 
 
-def _permuted(data: "Data", source: Source, wanted: Fields) -> Prepared:
+def _permuted(data: Data, source: Source, wanted: Fields) -> Prepared:
     transforms = [pixels.MNIST | wanted | {"permutation": seed} for seed in range(_count(data))]
     return Prepared({"mnist": source}, [define_task("mnist", source, range(10), each) for each in transforms])
 
 
-def _pmnist_5k(data: "Data", wanted: Fields) -> Prepared:
+def _pmnist_5k(data: Data, wanted: Fields) -> Prepared:
     return _permuted(data, published.mnist_5k(), wanted)
 
 
-def _pmnist(data: "Data", wanted: Fields) -> Prepared:
+def _pmnist(data: Data, wanted: Fields) -> Prepared:
     return _permuted(data, published.mnist(_root(data), pixels.GREY), {"channels": 3} | wanted)
 
 
-def _consecutive(data: "Data", key: str, source: Source, labels: list[int], size: int, transform: Fields) -> Prepared:
+def _consecutive(data: Data, key: str, source: Source, labels: list[int], size: int, transform: Fields) -> Prepared:
     count = _count(data)
     if len(labels) < count * size:
         raise InputError(
@@ -68,13 +68,13 @@ def _consecutive(data: "Data", key: str, source: Source, labels: list[int], size
     return Prepared({key: source}, [define_task(key, source, block, transform) for block in blocks])
 
 
-def _cifar100_split(data: "Data", wanted: Fields) -> Prepared:
+def _cifar100_split(data: Data, wanted: Fields) -> Prepared:
     source = published.cifar100(_root(data))
     size = 100 // _all_tasks(data)
     return _consecutive(data, "cifar100", source, list(range(100)), size, pixels.CIFAR100 | wanted)
 
 
-def _cifar100_superclass(data: "Data", wanted: Fields) -> Prepared:
+def _cifar100_superclass(data: Data, wanted: Fields) -> Prepared:
     source = published.cifar100(_root(data))
     labels = source.arrays["train_labels"]
     superclasses = source.arrays["train_superclasses"]
@@ -85,19 +85,19 @@ def _cifar100_superclass(data: "Data", wanted: Fields) -> Prepared:
     return Prepared({"cifar100": source}, tasks)
 
 
-def _five_datasets(data: "Data", wanted: Fields) -> Prepared:
+def _five_datasets(data: Data, wanted: Fields) -> Prepared:
     names = list(_FIVE_DATASETS)[: _count(data)]
     sources = {name: _FIVE_DATASETS[name](_root(data)) for name in names}
     tasks = [define_task(name, sources[name], range(10), pixels.FIVE_DATASETS[name] | wanted, name) for name in names]
     return Prepared(sources, tasks)
 
 
-def _omniglot(data: "Data", wanted: Fields) -> Prepared:
+def _omniglot(data: Data, wanted: Fields) -> Prepared:
     source = published.omniglot(_root(data))
     return _consecutive(data, "omniglot", source, list(range(len(source.classes))), 12, pixels.OMNIGLOT | wanted)
 
 
-def _tiny_imagenet(data: "Data", wanted: Fields) -> Prepared:
+def _tiny_imagenet(data: Data, wanted: Fields) -> Prepared:
     source = published.tiny_imagenet(_root(data))
     size = 200 // _all_tasks(data)
     stanford = np.argsort(source.classes).tolist()
@@ -110,12 +110,12 @@ def _tiny_imagenet(data: "Data", wanted: Fields) -> Prepared:
     return _consecutive(data, "tiny-imagenet", source, labels, size, pixels.IMAGENET | wanted)
 
 
-def _mixed_domains(data: "Data", wanted: Fields) -> Prepared:
+def _mixed_domains(data: Data, wanted: Fields) -> Prepared:
     return mixed_domains.build(_root(data), _count(data), pixels.CIFAR100 | wanted)
 
 
 # Each is given the size and normalisation that the model and the user want.
-_BUILDERS: dict[str, Callable[["Data", Fields], Prepared]] = {
+_BUILDERS: dict[str, Callable[[Data, Fields], Prepared]] = {
     "pmnist-5k": _pmnist_5k,
     "pmnist": _pmnist,
     "cifar100-split": _cifar100_split,
@@ -129,7 +129,7 @@ _BUILDERS: dict[str, Callable[["Data", Fields], Prepared]] = {
 }
 
 
-def _check_count(data: "Data", tasks: int | None) -> None:
+def _check_count(data: Data, tasks: int | None) -> None:
     if data.tasks and tasks and data.tasks > tasks:
         raise InputError(f"data.tasks: {data.tasks} is more than the {tasks} of {data.benchmark}.")
 
@@ -153,7 +153,7 @@ def _preprocessed_alike(prepared: Prepared, wanted: Fields) -> Prepared:
     return Prepared(sources, tasks)
 
 
-def load_benchmark(data: "Data", model: str | None = None, scenario: str = "task") -> Prepared:
+def load_benchmark(data: Data, model: str | None = None, scenario: str = "task") -> Prepared:
     """Download and decode what is missing, and list the tasks, with the inputs that `model` asks for."""
     _check_count(data, BENCHMARKS[data.benchmark].tasks)
     wanted = pixels.wanted_by(model, data)

@@ -51,7 +51,7 @@ def _found_tasks(source: Source) -> dict[str, list[int]]:
     return tasks
 
 
-def _tasks(source: Source, data: "Data") -> list[tuple[str, list[int]]]:
+def _tasks(source: Source, data: Data) -> list[tuple[str, list[int]]]:
     """Each task's name, if it has one, and labels."""
     found = _found_tasks(source)
     if not (data.groups or data.classes_per_task):
@@ -71,7 +71,7 @@ def _tasks(source: Source, data: "Data") -> list[tuple[str, list[int]]]:
     return [("", block) for block in _blocks(labels, data.classes_per_task)]
 
 
-def build(data: "Data", wanted: Fields) -> Prepared:
+def build(data: Data, wanted: Fields) -> Prepared:
     assert data.path
     path = workspace.source(data.path)
     if not path.exists():

@@ -34,7 +34,7 @@ FIVE_DATASETS: dict[str, Fields] = {
 }
 
 
-def wanted_by(model: str | None, data: "Data") -> Fields:
+def wanted_by(model: str | None, data: Data) -> Fields:
     """The size and normalisation that a model states, unless the user has set others."""
     channels, side, _ = BENCHMARKS[data.benchmark].shape
     side = data.image_size or side
@@ -49,7 +49,7 @@ def wanted_by(model: str | None, data: "Data") -> Fields:
     return stated | {"size": data.image_size} if data.image_size else stated
 
 
-def own_pixels(data: "Data", wanted: Fields) -> tuple[Reading, Fields]:
+def own_pixels(data: Data, wanted: Fields) -> tuple[Reading, Fields]:
     """A user's images are stored at the size that the network takes, so their transform only normalises."""
     size = wanted.get("size", BENCHMARKS[data.benchmark].shape[1])
     normalisation = {key: value for key, value in wanted.items() if key != "size"}

@@ -36,7 +36,7 @@ class Source:
     arrays: Arrays
     digest: str  # of the arrays
     inputs: tuple[Path, ...]  # the files or folders that it was read from
-    reading: "Reading | None" = None  # makes a row from an image file
+    reading: Reading | None = None  # makes a row from an image file
     notes: tuple[str, ...] = ()  # for the user, on what was passed over or decided
     packed_names: np.ndarray | None = None
 
@@ -55,7 +55,7 @@ def unpack_texts(packed: np.ndarray) -> list[str]:
 
 
 def make_source(
-    decoded: Decoded, inputs: tuple[Path, ...], reading: "Reading | None", known_digest: str | None = None
+    decoded: Decoded, inputs: tuple[Path, ...], reading: Reading | None, known_digest: str | None = None
 ) -> Source:
     classes, everything = decoded
     arrays = {name: array for name, array in everything.items() if name not in _SIDE_FACTS}
@@ -74,11 +74,11 @@ def _stamp(path: str) -> tuple[str, int, int]:
     return path, status.st_size, status.st_mtime_ns
 
 
-def _load(folder: Path, inputs: tuple[Path, ...], reading: "Reading | None") -> Source | None:
+def _load(folder: Path, inputs: tuple[Path, ...], reading: Reading | None) -> Source | None:
     try:
         about = json.loads((folder / _ABOUT).read_bytes())
         arrays = {name: np.load(folder / f"{name}.npy", mmap_mode="r") for name in about["arrays"]}
-    except (OSError, ValueError, EOFError):
+    except OSError, ValueError, EOFError:
         return None
     return make_source((about["classes"], arrays), inputs, reading, about["digest"])
 
@@ -111,7 +111,7 @@ def _remove_outdated(current: Path) -> None:
             continue
         try:
             about = json.loads((folder / _ABOUT).read_bytes())
-        except (OSError, ValueError):
+        except OSError, ValueError:
             continue
         if "digest" in about and (folder.name.startswith(same_source) or not os.path.exists(about.get("input", ""))):
             shutil.rmtree(folder, ignore_errors=True)
@@ -121,7 +121,7 @@ def cached(
     decode: Callable[..., Decoded],
     inputs: Iterable[Path],
     *options: Any,
-    reading: "Reading | None" = None,
+    reading: Reading | None = None,
     watched: Iterable[str] | None = None,
 ) -> Source:
     """`decode(*inputs, *options)`, run again only when the options, its code or the `watched` files have changed.

@@ -26,7 +26,7 @@ class Display:
         self.bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
         self.task = self.bar.add_task("starting workers", total=self.total)
 
-    def __enter__(self) -> "Display":
+    def __enter__(self) -> Display:
         if console.is_terminal:
             self.bar.start()
         return self

@@ -81,6 +81,6 @@ def share_store(files: Files, probe: str) -> StoreAccess:
         try:
             if problem := ray.get(answer):
                 raise InputError(problem)
-        except (ray.exceptions.TaskUnschedulableError, ray.exceptions.WorkerCrashedError):
+        except ray.exceptions.TaskUnschedulableError, ray.exceptions.WorkerCrashedError:
             continue  # the node has just left
     return access

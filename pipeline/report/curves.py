@@ -27,7 +27,7 @@ class _Lines:
     styles: dict[str, Style]
 
     @staticmethod
-    def create(count: int, styles: dict[str, Style]) -> "_Lines":
+    def create(count: int, styles: dict[str, Style]) -> _Lines:
         width = canvas.width_of(list(styles))
         if width > _WIDEST_NAME:
             sheet = Sheet(count, 2, 2.2, right=0.3, key=canvas.legend_height(styles))

@@ -53,7 +53,7 @@ _FIGURES = {
 def _is_table(data: bytes) -> bool:
     try:
         return FORMAT_KEY.encode() in (pq.read_schema(pa.BufferReader(data)).metadata or {})
-    except (pa.ArrowException, OSError):
+    except pa.ArrowException, OSError:
         return False
 
 
@@ -61,7 +61,7 @@ def _is_metrics(data: bytes) -> bool:
     try:
         groups = [item for by_fraction in json.loads(data).values() for item in by_fraction.items()]
         return bool(groups) and all(label.endswith("%") and figures.keys() <= _FIGURES for label, figures in groups)
-    except (ValueError, AttributeError, RecursionError):
+    except ValueError, AttributeError, RecursionError:
         return False
 
 

@@ -37,7 +37,7 @@ class Output:
     def record(self) -> Record:
         try:
             return dict(json.loads(self.files.read(RECORD) or b"{}"))
-        except (ValueError, TypeError):  # a damaged record vouches for no file
+        except ValueError, TypeError:  # a damaged record vouches for no file
             return {}
 
     def _is_file(self, name: str) -> bool:

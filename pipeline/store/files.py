@@ -17,7 +17,6 @@ from halrp.errors import InputError
 from halrp.storage.atomic import write_atomically
 from pipeline.workspace import is_uri
 
-
 RETRY_SECONDS = 90.0  # for so long an object store may answer with passing errors
 # pyarrow raises a plain OSError for all of them. These are the words of its S3 and GCS clients.
 _BUSY = re.compile(

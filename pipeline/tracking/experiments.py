@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from mlflow.entities import Experiment
 
 
-def open_client(uri: str) -> "MlflowClient":
+def open_client(uri: str) -> MlflowClient:
     prepare_environment()
     from mlflow import MlflowClient
 
@@ -41,11 +41,11 @@ def pages(search: Callable[..., Any], *arguments: Any) -> Iterator[Any]:
             return
 
 
-def our_experiments(client: "MlflowClient") -> "list[Experiment]":
+def our_experiments(client: MlflowClient) -> list[Experiment]:
     return [experiment for experiment in pages(client.search_experiments) if VIEW_TAG in experiment.tags]
 
 
-def keep_artifacts_beside(database: Path, experiment: "Experiment") -> None:
+def keep_artifacts_beside(database: Path, experiment: Experiment) -> None:
     """MLflow fixes an experiment's artifact folder for good, from the current folder, and has no call to change it.
 
     A project that was moved or copied would go on using the old one. A folder that the user chose stays.
@@ -65,7 +65,7 @@ def keep_artifacts_beside(database: Path, experiment: "Experiment") -> None:
         )
 
 
-def _find_or_create(client: "MlflowClient", name: str, tags: dict[str, str]) -> "Experiment":
+def _find_or_create(client: MlflowClient, name: str, tags: dict[str, str]) -> Experiment:
     from mlflow import MlflowException
 
     if experiment := client.get_experiment_by_name(name):
@@ -78,7 +78,7 @@ def _find_or_create(client: "MlflowClient", name: str, tags: dict[str, str]) -> 
         raise
 
 
-def open_experiment(client: "MlflowClient", name: str, tags: dict[str, str]) -> str:
+def open_experiment(client: MlflowClient, name: str, tags: dict[str, str]) -> str:
     """Returns its id."""
     experiment = _find_or_create(client, name, tags)
     if experiment.lifecycle_stage == "deleted":  # its name stays taken

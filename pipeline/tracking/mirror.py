@@ -46,13 +46,13 @@ class _Finished:
     reused: Reuse | None
 
     @staticmethod
-    def of(result: Result) -> "_Finished":
+    def of(result: Result) -> _Finished:
         steps = result.steps
         return _Finished(len(steps), steps_digest(steps), Final.of(steps), result.model is not None, result.reused)
 
 
 class Mirror:
-    def __init__(self, client: "MlflowClient", name: str, store: Store, sweeps: Sequence[Sweep]) -> None:
+    def __init__(self, client: MlflowClient, name: str, store: Store, sweeps: Sequence[Sweep]) -> None:
         """`sweeps` are all of the store's."""
         self.client = client
         self.store = store

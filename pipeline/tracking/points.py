@@ -82,7 +82,7 @@ class Final:
     time: int
 
     @staticmethod
-    def of(steps: list[Step]) -> "Final":
+    def of(steps: list[Step]) -> Final:
         matrix = accuracy_matrix(steps)
         by_task = matrix[-1, np.argsort([step.task for step in steps])].tolist()
         return Final(by_task, metrics.bwt(matrix), steps[-1].increment, milliseconds(steps[-1]))

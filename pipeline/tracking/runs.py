@@ -68,7 +68,7 @@ class Run:
     tags: dict[str, str]
 
     @staticmethod
-    def of(run: Any) -> "Run":
+    def of(run: Any) -> Run:
         return Run(run.info.run_id, run.info.status, dict(run.data.tags))
 
     @property
@@ -98,14 +98,14 @@ class Run:
         return not self.count or self.tags.get(_STEPS) == steps_digest(progress.steps()[: self.count])
 
 
-def create(client: "MlflowClient", experiment: str, target: Target, users_tags: dict[str, str]) -> Run:
+def create(client: MlflowClient, experiment: str, target: Target, users_tags: dict[str, str]) -> Run:
     steps = target.progress.steps()
     start = int(1000 * (steps[0].time - steps[0].seconds)) if steps else None
     tags = users_tags | {"trial": target.key, _LABELS: target.labels, OWNER: str(target.tags[OWNER])}
     return Run.of(client.create_run(experiment, start, tags, target.name))
 
 
-def _log(client: "MlflowClient", run: Run, points: list[Point], params: dict[str, str], tags: dict[str, str]) -> None:
+def _log(client: MlflowClient, run: Run, points: list[Point], params: dict[str, str], tags: dict[str, str]) -> None:
     from mlflow.entities import Metric, Param, RunTag
 
     metrics = [Metric(*point) for point in points]
@@ -118,7 +118,7 @@ def _log(client: "MlflowClient", run: Run, points: list[Point], params: dict[str
     run.tags |= tags
 
 
-def _upload(client: "MlflowClient", run: Run, target: Target) -> None:
+def _upload(client: MlflowClient, run: Run, target: Target) -> None:
     """Again when the store has moved, since the model points into it."""
     progress = target.progress
     version = digest(progress.model_store, target.tags[OWNER])
@@ -131,7 +131,7 @@ def _upload(client: "MlflowClient", run: Run, target: Target) -> None:
     run.tags[_ARTIFACTS] = version
 
 
-def update(client: "MlflowClient", run: Run, target: Target) -> None:
+def update(client: MlflowClient, run: Run, target: Target) -> None:
     """Every write can be repeated, so after any fault it is enough to call this again."""
     progress = target.progress
     wanted = target.tags | progress.tags

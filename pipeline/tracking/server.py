@@ -32,7 +32,7 @@ def _listen(wanted: int | None) -> socket.socket:
     raise InputError(f"--port: {wanted} is taken, or not allowed.")
 
 
-def _application(client: "MlflowClient", artifacts: Path) -> Any:
+def _application(client: MlflowClient, artifacts: Path) -> Any:
     """MLflow's own, with a page that sets the view."""
     os.environ["MLFLOW_SERVER_ENABLE_JOB_EXECUTION"] = "false"
     os.environ["_MLFLOW_SERVER_FILE_STORE"] = client.tracking_uri  # as `mlflow server` tells its workers
@@ -63,7 +63,7 @@ def _show_own_server(uri: str, name: str) -> None:
             console.print(redact(f"Open {uri.rstrip('/')}/{view.page(experiment.experiment_id, shared=True)}"))
 
 
-def _open(uri: str) -> "MlflowClient":
+def _open(uri: str) -> MlflowClient:
     try:
         client = open_client(uri)
         if database := database_file(uri):
@@ -74,7 +74,7 @@ def _open(uri: str) -> "MlflowClient":
     return client
 
 
-def _first_page(client: "MlflowClient", name: str) -> str:
+def _first_page(client: MlflowClient, name: str) -> str:
     """That of the experiment of this name, or else of the only one, or else the list of all."""
     ours = our_experiments(client)
     found = [experiment for experiment in ours if experiment.name == name] or ours

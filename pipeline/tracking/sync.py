@@ -20,7 +20,7 @@ _LISTED_PROBLEMS = 5
 
 
 def mirror_experiment(
-    client: "MlflowClient", name: str, store: Store, sweeps: Sequence[Sweep], removed: Collection[str] = ()
+    client: MlflowClient, name: str, store: Store, sweeps: Sequence[Sweep], removed: Collection[str] = ()
 ) -> Mirror:
     mirror = Mirror(client, name, store, sweeps)
     mirror.update_all(removed)
@@ -38,7 +38,7 @@ def describe_problems(uri: str, mirrors: Iterable[Mirror]) -> str:
     return "\n  ".join([heading, *problems[:_LISTED_PROBLEMS]]) if problems else ""
 
 
-def _experiments_with(client: "MlflowClient", query: str, keys: Collection[str] | None = None) -> list[str]:
+def _experiments_with(client: MlflowClient, query: str, keys: Collection[str] | None = None) -> list[str]:
     """The names of those that have a run which meets `query`, and is of one of `keys` if any are given."""
     names = []
     for experiment in our_experiments(client):

@@ -95,7 +95,7 @@ class Tracker:
         if problems := describe_problems(self.uri, mirrors):
             console.print(problems)
 
-    def __enter__(self) -> "Tracker":
+    def __enter__(self) -> Tracker:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:

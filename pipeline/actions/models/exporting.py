@@ -28,7 +28,7 @@ def _earlier(folder: Path) -> list[str]:
         about = json.loads((folder / _ABOUT).read_bytes())
         if about.keys() == _FIRST_KEYS or about.keys() >= {*_FIRST_KEYS, "files"}:
             return [_ABOUT, *map(str, about.get("files", [_NETWORKS["torch"], *_CARRIED]))]
-    except (OSError, ValueError, AttributeError, TypeError):  # there is none, or it is the user's
+    except OSError, ValueError, AttributeError, TypeError:  # there is none, or it is the user's
         pass
     return []
 

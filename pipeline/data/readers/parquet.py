@@ -35,7 +35,7 @@ def class_names(schema: pa.Schema, column: str) -> list[str]:
     """Those that the file declares for a column of labels, if any."""
     try:
         return [str(name) for name in json.loads(schema.metadata[b"huggingface"])["info"]["features"][column]["names"]]
-    except (KeyError, TypeError, ValueError):
+    except KeyError, TypeError, ValueError:
         return []
 
 
