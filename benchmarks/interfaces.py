@@ -9,13 +9,12 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import click
 import numpy as np
-import pyarrow as pa
 from PIL import Image
-from pyarrow import csv, parquet
 
 from benchmarks.checkout import copy_stages
 
@@ -75,6 +74,9 @@ COMMANDS = {
 
 
 def make_project(folder: Path, images: int) -> None:
+    import pyarrow as pa  # only here, to keep the process that measures small
+    from pyarrow import csv, parquet
+
     copy_stages(folder)
     (folder / "params.yaml").write_text(PARAMS)
     (folder / "library.py").write_text(LIBRARY.format(count=images // CLASSES))
@@ -112,8 +114,8 @@ def measure(command: str, folder: Path) -> str:
 def main(images: int, only: str) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folders = {count: Path(scratch) / str(count) for count in (images, 10 * images)}
-        for count, folder in folders.items():
-            make_project(folder, count)
+        with ProcessPoolExecutor(1) as pool:  # a command's peak memory starts from that of this process
+            list(pool.map(make_project, folders.values(), folders))
         print(f"| | {' | '.join(f'{count:,} images' for count in folders)} |\n|---|---|---|")
         for name, command in COMMANDS.items():
             if name.startswith(only):
