@@ -149,9 +149,9 @@ def steps(options: Options) -> Iterator[Row]:
 
 
 def _trial(options: Options) -> tuple[Method, list[Task]]:
-    """HALRP under `paper` on noise, in the shape of CIFAR-100 Split at 5%."""
+    """HALRP under `paper`, with graphs, on noise, in the shape of CIFAR-100 Split at 5%."""
     kind = find_method("halrp")
-    chosen = {"epochs": 2} if options.quick else {}
+    chosen: dict[str, Any] = {"cuda_graphs": "auto"} | ({"epochs": 2} if options.quick else {})
     recipe, settings = resolve(kind, preset("paper", "cifar100-split", "lenet", kind), chosen)
     count = 20 if options.quick else 200
     examples = Examples(torch.randint(256, (count, *_TRIAL_CASE.shape), dtype=torch.uint8), torch.arange(count) % 10)

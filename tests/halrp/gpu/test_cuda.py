@@ -30,13 +30,13 @@ def replays(monkeypatch):
 
 def assert_graphs_change_nothing(method, backbone, settings):
     settings = settings | {"epochs": 3, "batch_size": 20}  # the last batch has another size
-    by_default = runs.trained(method, backbone, settings, GPU)
+    replayed = runs.trained(method, backbone, settings | {"cuda_graphs": "auto"}, GPU)
     eager = runs.trained(method, backbone, settings | {"cuda_graphs": False}, GPU)
-    assert by_default.method.trainer.losses == eager.method.trainer.losses
-    assert_close(by_default.method.parts(), eager.method.parts(), rtol=0, atol=0)
+    assert replayed.method.trainer.losses == eager.method.trainer.losses
+    assert_close(replayed.method.parts(), eager.method.parts(), rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("options", [{"cuda_graphs": False}, {}, {"precision": "bfloat16"}])
+@pytest.mark.parametrize("options", [{}, {"cuda_graphs": True}, {"cuda_graphs": True, "precision": "bfloat16"}])
 def test_halrp_learns(options):
     learned = toy.method("halrp", device="cuda", shift=1, epochs=12, **options)
     for task in (toy.task(0, 56), toy.task(1, 56)):
@@ -76,7 +76,7 @@ def test_the_python_in_a_users_model_runs_in_every_step(replays):
 
     task = toy.task(0, 64)
     body = nn.Sequential(Counting(), nn.Flatten(), nn.LazyLinear(8))
-    learner = Learner(body, "stl", device=GPU, epochs=3, min_epoch=0, batch_size=16, progress=False)
+    learner = Learner(body, "stl", device=GPU, epochs=3, min_epoch=0, batch_size=16, cuda_graphs="auto")
     learner.learn("a", task.train.inputs, task.train.labels)
     assert sum(calls) == learner.method.trainer.updates == 12
     assert not replays

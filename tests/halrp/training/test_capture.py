@@ -1,4 +1,4 @@
-"""Which steps are replayed as CUDA graphs with no setting."""
+"""Which steps are replayed as CUDA graphs under `cuda_graphs: auto`."""
 
 from dataclasses import replace
 
