@@ -3,9 +3,10 @@ from pathlib import Path
 
 import pytest
 import torch
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
 
-settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
+untimed = settings(deadline=None, suppress_health_check=[HealthCheck.too_slow])
+settings.register_profile("quick", untimed, max_examples=25, derandomize=True, database=None)
 settings.load_profile("quick")
 torch.set_num_threads(1)
 

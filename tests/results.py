@@ -12,6 +12,7 @@ from halrp.errors import DivergenceError
 from pipeline.cli import main
 from pipeline.results.tables import evaluate, write_tables
 from pipeline.store.files import open_files
+from tests.sweeps import HANG_SECONDS
 
 HOSTILE = '=1+1 <b id="x">&amp; $\\frac{$ 50%_#|[a](b)\'`/../\x07名'
 OFFLINE = [
@@ -64,5 +65,5 @@ def browser_page():
 
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program, args=OFFLINE) as browser:
         page = browser.new_page(viewport={"width": 1800, "height": 1100})
-        page.set_default_timeout(180_000)
+        page.set_default_timeout(1000 * HANG_SECONDS)
         yield page

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
@@ -14,6 +15,8 @@ from pipeline.tracking.experiments import open_client, our_experiments
 
 ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent
+# After so long a wait counts as a hang. It is no measure of speed: a slow, shared machine must stay far below it.
+HANG_SECONDS = 1800
 
 # HALRP that leaves a mark, named by host and process, whenever it starts a task. It then waits while a file
 # named `hold-<task count>` lies among the marks, and so lets a test stop a sweep at a known point.
@@ -24,7 +27,7 @@ from halrp.methods.halrp import HALRP
 
 class Watched(HALRP):
     def learn(self, task):
-        marks, deadline = Path({marks!r}), time.monotonic() + 240
+        marks, deadline = Path({marks!r}), time.monotonic() + {seconds}
         (marks / f"{{len(self.tasks)}} {{socket.gethostname()}} {{os.getpid()}} {{uuid.uuid4().hex}}").touch()
         while (marks / f"hold-{{len(self.tasks)}}").exists() and time.monotonic() < deadline:
             time.sleep(0.1)
@@ -46,7 +49,7 @@ class Marks:
     def project(self, folder):
         """Write a user's params file and method into `folder`."""
         folder.mkdir(parents=True, exist_ok=True)
-        (folder / "watched.py").write_text(WATCHED.format(marks=str(self.folder)))
+        (folder / "watched.py").write_text(WATCHED.format(marks=str(self.folder), seconds=2 * HANG_SECONDS))
         (folder / "params.yaml").write_text(PARAMS)
         return folder
 
@@ -76,9 +79,13 @@ def start(folder, *command, **extra):
 
 def finish(process, status=0):
     try:
-        output, _ = process.communicate(timeout=420)
-    finally:
-        process.kill()
+        output, _ = process.communicate(timeout=HANG_SECONDS)
+    except BaseException as error:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        if isinstance(error, subprocess.TimeoutExpired):
+            error.add_note((error.output or b"").decode(errors="replace"))
+        raise
     assert status is None or process.returncode == status, output
     return output
 
@@ -87,8 +94,8 @@ def run(folder, *command, status=0, **extra):
     return finish(start(folder, *command, **extra), status)
 
 
-def wait_for(condition, process=None, seconds=240):
-    deadline = time.monotonic() + seconds
+def wait_for(condition, process=None):
+    deadline = time.monotonic() + HANG_SECONDS
     while not (value := condition()):
         assert process is None or process.poll() is None, process.communicate()[0]
         assert time.monotonic() < deadline, "timed out"

@@ -15,6 +15,7 @@ from ruamel.yaml import YAML
 from benchmarks.checkout import copy_stages
 from pipeline.store.trials import Store
 from tests.sweeps import (
+    HANG_SECONDS,
     Marks,
     assert_one_finished_run_per_trial,
     assert_same_results,
@@ -133,7 +134,7 @@ def test_a_sweep_goes_on_after_a_kill_and_after_signals(project, marks, unbroken
     sweep.kill()
     sweep.wait()
     (worker,) = (child for child in children if str(child.pid) == marks.started(1)[0][1])
-    wait_for(lambda: not is_alive(worker), seconds=90)
+    wait_for(lambda: not is_alive(worker))
     for child in children:  # Ray's agents take another minute to notice
         with suppress(psutil.NoSuchProcess):
             child.kill()
@@ -157,14 +158,14 @@ def test_a_sweep_goes_on_after_a_kill_and_after_signals(project, marks, unbroken
     assert_one_finished_run_per_trial(project / "mlflow.db", project / "results")
 
 
-WAITING_STAGE = """
+WAITING_STAGE = f"""
 import pathlib, time
 from pipeline.errors import reported
 from pipeline.execution.stage import ending_with_dvc
 
 with reported(), ending_with_dvc():
     pathlib.Path("started").touch()
-    time.sleep(240)
+    time.sleep({HANG_SECONDS})
 """
 
 

@@ -20,7 +20,9 @@ LAYOUTS = {
 }
 sizes = st.integers(1, 20)
 layouts = st.sampled_from(list(LAYOUTS))
-with_fixture = settings(max_examples=60, suppress_health_check=[HealthCheck.function_scoped_fixture])
+with_fixture = settings(
+    max_examples=60, suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow]
+)
 
 
 @pytest.fixture
