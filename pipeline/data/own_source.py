@@ -82,11 +82,15 @@ def _hold_out(sides: np.ndarray, copies: np.ndarray, labels: np.ndarray, unteste
     decided[copies[(sides != TRAIN) | ~np.isin(labels, untested)]] = True
     for label in untested:
         rows = np.flatnonzero((labels == label) & (sides == TRAIN))
-        own = np.unique(copies[rows])
+        copy_of_row = copies[rows]
+        own = np.unique(copy_of_row)
         wanted = max(1, round(TEST_SHARE * len(own))) if len(own) > 1 else 0
-        held[own[~decided[own]][: max(0, wanted - held[own].sum())]] = True
+        lacking = max(0, wanted - held[own].sum())
+        undecided = own[~decided[own]]
+        held[undecided[:lacking]] = True
         decided[own] = True
-        sides[rows[held[copies[rows]]]] = TEST
+        moved = rows[held[copy_of_row]]
+        sides[moved] = TEST
 
 
 def _untested(listing: Listing, labels: dict[tuple[str, str], int]) -> list[int]:
