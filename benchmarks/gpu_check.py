@@ -13,7 +13,9 @@ import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -194,15 +196,16 @@ def trials(options: Options) -> Iterator[Row]:
         yield f"trials per hour: {count} at once", "", f"{rate:.0f}, {rate / plain:.1f}x plain PyTorch"
 
 
-# With the seconds that each may take.
-CHECKS: dict[str, tuple[Callable[[Options], Iterator[Row]], int]] = {
-    "cpu": (against_the_cpu, 75),
-    "repeats": (repeats, 50),
-    "graphs": (graphs, 60),
-    "bfloat16": (bfloat16, 70),
-    "steps": (steps, 80),
-    "trials": (trials, 140),
+CHECKS: dict[str, Callable[[Options], Iterator[Row]]] = {
+    "cpu": against_the_cpu,
+    "repeats": repeats,
+    "graphs": graphs,
+    "bfloat16": bfloat16,
+    "steps": steps,
+    "trials": trials,
 }
+# The checks that run at the same time, with the seconds that they may take. One that measures time runs alone.
+STAGES = {("cpu", "repeats", "graphs", "bfloat16"): 220, ("steps",): 100, ("trials",): 150}
 
 
 def _command(options: Options, part: str) -> list[str]:
@@ -210,9 +213,8 @@ def _command(options: Options, part: str) -> list[str]:
     return [*command, "--quick"] if options.quick else command
 
 
-def _rows_of(options: Options, name: str) -> list[Row]:
+def _rows_of(options: Options, limit: int, name: str) -> list[Row]:
     """Those that the check's process printed, and one more if it did not reach its end."""
-    limit = CHECKS[name][1]
     with subprocess.Popen(
         _command(options, name), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     ) as child:
@@ -225,6 +227,14 @@ def _rows_of(options: Options, name: str) -> list[Row]:
             problem = f"stopped after {limit} s"
     rows = [tuple(json.loads(line.removeprefix(_MARK))) for line in output.splitlines() if line.startswith(_MARK)]
     return [*rows, (name, "FAILED", problem)] if child.returncode else rows
+
+
+def _rows_of_all(options: Options, wanted: list[str]) -> Iterator[Row]:
+    for stage, limit in STAGES.items():
+        names = [name for name in stage if name in wanted]
+        with ThreadPoolExecutor(len(stage)) as pool:
+            for rows in pool.map(partial(_rows_of, options, limit), names):
+                yield from rows
 
 
 def main() -> None:
@@ -241,11 +251,11 @@ def main() -> None:
         return _time_a_trial(options)
     if given.part:
         warnings.simplefilter("ignore")
-        for row in CHECKS[given.part][0](options):
+        for row in CHECKS[given.part](options):
             print(_MARK + json.dumps(row), flush=True)
         return None
     start = time.monotonic()
-    rows = [row for name in given.only for row in _rows_of(options, name)]
+    rows = list(_rows_of_all(options, given.only))
     hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else cpu_info().get("model name", "CPU")
     print(f"{hardware} ({device}), torch {torch.__version__}, {time.monotonic() - start:.0f} s\n")
     print("| Check | Result | Seen |\n|---|---|---|")

@@ -14,11 +14,12 @@ ON_THE_CPU = gpu_check.Options(torch.device("cpu"), quick=True)
 
 
 def test_every_check_passes_on_the_cpu():
-    rows = [row for check, _ in gpu_check.CHECKS.values() for row in check(ON_THE_CPU)]
+    rows = [row for check in gpu_check.CHECKS.values() for row in check(ON_THE_CPU)]
     assert [result for _, result, _ in rows if result] == ["ok"] * 6
     assert rows[0][2].endswith("logits off by 0e+00")
     assert re.fullmatch(r"\d+, [\d.]+x plain PyTorch", rows[-1][2])
-    assert sum(limit for _, limit in gpu_check.CHECKS.values()) < 8 * 60
+    assert sum(gpu_check.STAGES.values()) < 8 * 60
+    assert [name for stage in gpu_check.STAGES for name in stage] == list(gpu_check.CHECKS)
 
 
 def test_a_check_that_dies_keeps_its_rows_and_the_others_run(monkeypatch, capsys):
