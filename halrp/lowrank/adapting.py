@@ -55,9 +55,9 @@ def adapt(trainer: Trainer, task: Task, tensors: Tensors, settings: Adapting) ->
     del gradients
 
     views = _Views(base, settings)
-    recipe = replace(trainer.recipe, lr=trainer.recipe.lr * settings.lr_scale, cuda_graphs=False)
+    recipe = replace(trainer.recipe, lr=trainer.recipe.lr * settings.lr_scale)
     try:
-        base.train(forms, CentredHead(start, features), recipe, views.features, views.task)
+        base.train(forms, CentredHead(start, features), recipe, views.features, views.task, views.start_step)
         adapted = base.probe(base.all_features("head"))
     except DivergenceError:
         adapted = None
@@ -108,6 +108,7 @@ class _Views:
         self.jitter = settings.jitter if side >= _SMALLEST_JITTERED else 0.0
         self.reduced_size = [round(_REDUCTION * length) for length in shape[1:]]
         self.reduced_steps = 0
+        self.is_reduced = False
         if side >= _SMALLEST_REDUCED and settings.reduced_share and self._takes_reduced_images():
             steps = recipe.epochs * len(batch_sizes(max(len(examples), recipe.min_epoch), recipe.batch_size))
             self.reduced_steps = math.floor(settings.reduced_share * steps)
@@ -124,12 +125,15 @@ class _Views:
         except (RuntimeError, ValueError, AssertionError, IndexError):
             return False
 
+    def start_step(self, index: int) -> bool:
+        self.is_reduced = index < self.reduced_steps
+        return self.is_reduced
+
     def features(self, inputs: Tensor) -> Tensor:
         if not self.varies:
             return self.base.features(inputs)
         with torch.autocast(inputs.device.type, enabled=False):
-            if self.reduced_steps:
-                self.reduced_steps -= 1
+            if self.is_reduced:
                 inputs = F.interpolate(inputs, self.reduced_size, mode="bilinear", antialias=True)
             if self.jitter:
                 inputs = jittered(inputs, self.jitter)

@@ -1,6 +1,6 @@
 """A new task on a base that stays as it is: its features, its head, and the training of low-rank changes to it."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 
 import torch
@@ -20,6 +20,7 @@ from halrp.training.hardware import is_out_of_memory
 from halrp.training.trainer import Group, Trainer
 
 BATCH = 16  # of the passes outside training
+_GPU_BATCH = 64  # of those without gradients: at 16 a GPU waits for the launches
 _MAX_KEPT_BYTES = 1 << 29  # of the lowest blocks' outputs; beyond it they are computed again
 _HEAD_LR_SCALE = 0.5
 
@@ -104,7 +105,8 @@ class FrozenBase:
         """The first pass keeps what the lowest blocks give, and later ones start from there."""
         count = len(self.task.train)
         label = f"Task {self.task.name}, {phase}"
-        batches = torch.arange(count, device=self.trainer.device).split(BATCH)
+        size = _GPU_BATCH if self.trainer.device.type == "cuda" else BATCH
+        batches = torch.arange(count, device=self.trainer.device).split(size)
         features = torch.empty(count, self.trainer.n_features, device=self.trainer.device)
         shortcut = self._shortcut if self._hidden is None else None
         hidden = shortcut.empty(count) if shortcut else self._hidden
@@ -132,6 +134,7 @@ class FrozenBase:
         recipe: Recipe,
         features: Callable[[Tensor], Tensor],
         task: Task,
+        before_step: Callable[[int], Hashable] = lambda index: None,
     ) -> None:
         """Train `forms` and `head` alone, on the `features` of each batch of `task.train`."""
         substitute(self.network, forms)
@@ -143,7 +146,7 @@ class FrozenBase:
 
         factors = [factor for form in forms.values() for factor in form.parameters()]
         groups = [Group(factors, recipe.weight_decay), Group(head.parameters(), lr_scale=_HEAD_LR_SCALE)]
-        self.trainer.fit(task, "adapt", groups, loss, recipe)
+        self.trainer.fit(task, "adapt", groups, loss, recipe, before_step=before_step)
 
 
 class CentredHead(nn.Module):

@@ -1,5 +1,7 @@
 """Replay a training step as a CUDA graph, which spares the launch of each of its small kernels."""
 
+import warnings
+from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any
@@ -12,7 +14,16 @@ from halrp.data.examples import Examples
 Step = Callable[[Tensor], Tensor]
 
 _PLAIN_FAMILIES = "activation batchnorm container conv dropout flatten linear normalization pooling"
-_PLAIN_LAYERS = ("halrp.", *(f"torch.nn.modules.{family}" for family in _PLAIN_FAMILIES.split()))
+CHECKPOINT_FAMILIES = ("convnext", "dinov2", "resnet", "vit")  # of transformers; test_cuda.py has each
+_PLAIN_LAYERS = (
+    "halrp.",
+    "transformers.activations",
+    *(f"torch.nn.modules.{family}" for family in _PLAIN_FAMILIES.split()),
+    *(f"transformers.models.{family}." for family in CHECKPOINT_FAMILIES),
+)
+_WATCHED_STEPS = 2  # the first may wait for the device only to fill a cache
+_WAIT_WARNING = "called a synchronizing CUDA operation"
+_WATCH_WARNING = "Synchronization debug mode is a prototype"
 
 
 def is_replayable(method: type, body: nn.Module, data: Iterable[Examples]) -> bool:
@@ -42,6 +53,21 @@ def _side_stream(device: torch.device) -> torch.cuda.Stream:
     return torch.cuda.Stream(device)
 
 
+def _watched(step: Step, rows: Tensor) -> tuple[Tensor, bool]:
+    """Also whether the step waited for the device. A capture would fail at that, and spoil the process's CUDA state."""
+    before = torch.cuda.get_sync_debug_mode()
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        torch.cuda.set_sync_debug_mode("warn")
+        try:
+            loss = step(rows)
+        finally:
+            torch.cuda.set_sync_debug_mode(before)
+    for each in caught:
+        if not str(each.message).startswith((_WAIT_WARNING, _WATCH_WARNING)):
+            warnings.warn_explicit(each.message, each.category, each.filename, each.lineno)
+    return loss, any(str(each.message).startswith(_WAIT_WARNING) for each in caught)
+
+
 class Graphs:
     """Those of one trainer. They take turns in one pool of memory, so only the first has to ask CUDA for any."""
 
@@ -54,16 +80,26 @@ class Graphs:
 
     def captured(self, step: Step) -> Step:
         """`step(rows) -> loss` with one graph per batch size. The loss is overwritten by the next call."""
-        replays: dict[int, Step | None] = {}
+        replays: dict[int, Step] = {}
+        ready: set[int] = set()
+        waits: Counter[int] = Counter()
+
+        def watch(rows: Tensor) -> Tensor:
+            loss, has_waited = _watched(step, rows)
+            if not has_waited:
+                ready.add(len(rows))
+            waits[len(rows)] += has_waited
+            return loss
 
         def run(rows: Tensor) -> Tensor:
             size = len(rows)
             with torch.cuda.device(self.device):  # or it is captured on GPU 0
-                if size not in replays:  # a first step makes cuDNN's plans and the caches, which a capture cannot
-                    replays[size] = None
-                    return self._aside(lambda: step(rows))
-                replay = replays[size] = replays[size] or self._capture(step, rows.clone())
-                return replay(rows)
+                if size not in ready:  # a first step makes cuDNN's plans and the caches, which a capture cannot
+                    eager = watch if waits[size] < _WATCHED_STEPS else step
+                    return self._aside(lambda: eager(rows))
+                if size not in replays:
+                    replays[size] = self._capture(step, rows.clone())
+                return replays[size](rows)
 
         return run
 

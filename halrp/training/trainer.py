@@ -3,9 +3,9 @@
 import hashlib
 import math
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import torch
@@ -19,7 +19,7 @@ from halrp.errors import DivergenceError, InputError
 from halrp.network import Network, Tensors, split_head
 from halrp.settings import Recipe
 from halrp.training.bodies import Bodies
-from halrp.training.capture import Graphs, is_replayable
+from halrp.training.capture import Graphs, Step, is_replayable
 from halrp.training.hardware import pick_device
 from halrp.training.optimization import Group, Updater, batch_sizes, lr_factor
 from halrp.training.progress import silent
@@ -202,10 +202,12 @@ class Trainer:
         loss: Loss,
         recipe: Recipe | None = None,
         before_update: Callable[[], None] | None = None,
+        before_step: Callable[[int], Hashable] = lambda index: None,
     ) -> None:
         """Minimise `loss(inputs, labels)` and the groups' penalties on `task.train`, with a new optimiser.
 
         `before_update` may edit the gradients. No step reads a value back from the device.
+        `before_step` gets each step's number. Steps for which it returns the same value may share a CUDA graph.
         """
         recipe = recipe or self.recipe
         if len(task.train) < 2:
@@ -225,8 +227,12 @@ class Trainer:
             updater.update()
             return value.detach()
 
+        @cache
+        def step_of(variant: Hashable) -> Step:
+            return self._graphs.captured(step) if capture else step
+
         with self.seeded(task, phase), torch.enable_grad():
-            means = self._run_epochs(task, phase, recipe, updater, self._graphs.captured(step) if capture else step)
+            means = self._run_epochs(task, phase, recipe, updater, lambda index: step_of(before_step(index)))
         updater.clear()
         if self.device.type == "meta":
             return
@@ -246,7 +252,7 @@ class Trainer:
         return [network for network in self._networks if not trained.isdisjoint(map(id, network.parameters()))]
 
     def _run_epochs(
-        self, task: Task, phase: str, recipe: Recipe, updater: Updater, step: Callable[[Tensor], Tensor]
+        self, task: Task, phase: str, recipe: Recipe, updater: Updater, step_at: Callable[[int], Step]
     ) -> Tensor:
         """Returns each epoch's mean loss."""
         count = len(task.train)
@@ -261,7 +267,7 @@ class Trainer:
             for index, rows in enumerate(batches, start=first):
                 self.progress(label, index, steps)
                 updater.scale_lr(lr_factor(recipe, index, steps, length))
-                means[epoch].add_(step(rows), alpha=1 / len(batches))
+                means[epoch].add_(step_at(index)(rows), alpha=1 / len(batches))
         self.progress(label, steps, steps)
         self.updates += steps
         return means

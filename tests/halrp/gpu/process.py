@@ -1,9 +1,9 @@
 """The one process that has the stand-in, with its rule for training steps in force."""
 
-import itertools
 import multiprocessing
 import warnings
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
 import torch
 
@@ -14,14 +14,12 @@ from tests.halrp.gpu import rules, stand_in
 def _watch_steps():
     run_epochs = Trainer._run_epochs
 
-    def watched(trainer, task, phase, recipe, updater, step):
-        counter = itertools.count()
+    def watched(trainer, task, phase, recipe, updater, step_at):
+        def watched_step(index, rows):
+            with rules.training_step(is_first=index == 0):
+                return step_at(index)(rows)
 
-        def watched_step(rows):
-            with rules.training_step(is_first=next(counter) == 0):
-                return step(rows)
-
-        return run_epochs(trainer, task, phase, recipe, updater, watched_step)
+        return run_epochs(trainer, task, phase, recipe, updater, lambda index: partial(watched_step, index))
 
     Trainer._run_epochs = watched
 

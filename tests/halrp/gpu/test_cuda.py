@@ -60,10 +60,18 @@ def test_every_backbone(backbone, replays, tmp_path):
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 @pytest.mark.parametrize("method", ["halrp_plus", "lora", "ranpac"])
-@pytest.mark.parametrize("family", ["vit", "resnet", "convnext"])
-def test_a_pretrained_backbone(family, method, precision, tmp_path):
+@pytest.mark.parametrize("family", capture.CHECKPOINT_FAMILIES)
+def test_a_pretrained_backbone(family, method, precision, replays, tmp_path):
     name = runs.checkpoint(family, tmp_path / family)
     runs.use(method, name, {"precision": precision}, tmp_path / "model", GPU)
+    assert_graphs_change_nothing(method, name, {"precision": precision})
+    assert replays
+
+
+def test_the_smaller_images_of_the_first_steps_have_a_graph_of_their_own(replays, tmp_path):
+    name = runs.checkpoint("dinov2", tmp_path / "dinov2")
+    assert_graphs_change_nothing("halrp_plus", name, {"image_size": 96, "reduced_share": 0.5})
+    assert replays
 
 
 def test_the_python_in_a_users_model_runs_in_every_step(replays):
@@ -79,6 +87,19 @@ def test_the_python_in_a_users_model_runs_in_every_step(replays):
     learner = Learner(body, "stl", device=GPU, epochs=3, min_epoch=0, batch_size=16, cuda_graphs="auto")
     learner.learn("a", task.train.inputs, task.train.labels)
     assert sum(calls) == learner.method.trainer.updates == 12
+    assert not replays
+
+
+def test_a_step_that_reads_a_value_back_stays_eager(replays):
+    class Reading(nn.Module):
+        def forward(self, inputs):
+            return inputs / max(float(inputs.max()), 1)
+
+    task = toy.task(0, 64)
+    body = nn.Sequential(Reading(), nn.Flatten(), nn.LazyLinear(8))
+    learner = Learner(body, "stl", device=GPU, epochs=3, min_epoch=0, batch_size=16, cuda_graphs=True)
+    learner.learn("a", task.train.inputs, task.train.labels)
+    assert learner.method.trainer.updates == 12
     assert not replays
 
 

@@ -228,9 +228,9 @@ def test_no_step_reads_a_value_back(name, monkeypatch):
 
         return function and call
 
-    def watched_fit(task, phase, groups, loss, recipe=None, before_update=None):
+    def watched_fit(task, phase, groups, loss, recipe=None, before_update=None, **more):
         watched(task.train.batch)(torch.arange(4), Augmentation(True, 1))
-        fit(task, phase, groups, watched(loss), recipe, watched(before_update))
+        fit(task, phase, groups, watched(loss), recipe, watched(before_update), **more)
 
     monkeypatch.setattr(method.trainer, "fit", watched_fit)
     for task in tasks[:2]:
