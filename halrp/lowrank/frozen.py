@@ -20,7 +20,7 @@ from halrp.training.hardware import is_out_of_memory
 from halrp.training.trainer import Group, Trainer
 
 BATCH = 16  # of the passes outside training
-_GPU_BATCH = 64  # of those without gradients: at 16 a GPU waits for the launches
+_GPU_BATCH = 64  # of those without gradients, for fewer kernel launches
 _MAX_KEPT_BYTES = 1 << 29  # of the lowest blocks' outputs; beyond it they are computed again
 _HEAD_LR_SCALE = 0.5
 

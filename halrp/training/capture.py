@@ -1,7 +1,7 @@
 """Replay a training step as a CUDA graph, which spares the launch of each of its small kernels."""
 
 import warnings
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any
@@ -81,21 +81,18 @@ class Graphs:
     def captured(self, step: Step) -> Step:
         """`step(rows) -> loss` with one graph per batch size. The loss is overwritten by the next call."""
         replays: dict[int, Step] = {}
-        ready: set[int] = set()
-        waits: Counter[int] = Counter()
+        waited: dict[int, list[bool]] = defaultdict(list)  # by size, for each step that was watched
 
         def watch(rows: Tensor) -> Tensor:
             loss, has_waited = _watched(step, rows)
-            if not has_waited:
-                ready.add(len(rows))
-            waits[len(rows)] += has_waited
+            waited[len(rows)].append(has_waited)
             return loss
 
         def run(rows: Tensor) -> Tensor:
             size = len(rows)
             with torch.cuda.device(self.device):  # or it is captured on GPU 0
-                if size not in ready:  # a first step makes cuDNN's plans and the caches, which a capture cannot
-                    eager = watch if waits[size] < _WATCHED_STEPS else step
+                if all(waited[size]):  # a first step too: it makes cuDNN's plans and the caches, which a capture cannot
+                    eager = watch if len(waited[size]) < _WATCHED_STEPS else step
                     return self._aside(lambda: eager(rows))
                 if size not in replays:
                     replays[size] = self._capture(step, rows.clone())

@@ -74,7 +74,7 @@ def test_the_setting_is_true_false_or_auto():
 
 
 @pytest.mark.parametrize("family", capture.CHECKPOINT_FAMILIES)
-def test_a_checkpoint_of_a_tested_family_is_replayed(family, tmp_path):
+def test_a_checkpoint_of_a_listed_family_is_replayed(family, tmp_path):
     body = load(saved(family, tmp_path))
     body(torch.zeros(2, 3, 32, 32))
     assert is_replayable(STL, body, [IMAGES])
