@@ -11,12 +11,6 @@ settings.load_profile("quick")
 torch.set_num_threads(1)
 
 
-def pytest_collection_modifyitems(items):
-    """Files that start the stack take longest. They go first, so that no worker is left alone with one at the end."""
-    slow = {item.path for item in items if item.get_closest_marker("stack")}
-    items.sort(key=lambda item: item.path not in slow)
-
-
 @pytest.fixture(scope="session")
 def real_data():
     """A `data.root` that holds the published files."""
