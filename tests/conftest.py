@@ -11,6 +11,11 @@ settings.load_profile("quick")
 torch.set_num_threads(1)
 
 
+def pytest_collection_modifyitems(items):
+    """The longest file starts first, so that no worker is left alone with it at the end."""
+    items.sort(key=lambda item: item.path.name != "test_project.py")
+
+
 @pytest.fixture(scope="session")
 def real_data():
     """A `data.root` that holds the published files."""
