@@ -160,4 +160,4 @@ class Recipe(Settings):
     running_statistics: Literal["measured", "lagging"] = "measured"  # after each phase, or left as moving averages
     validation: float = bounded(0.2, ge=0, le=0.5)  # share of the training data that is held out
     precision: Literal["float32", "bfloat16"] = "float32"
-    cuda_graphs: bool | Literal["auto"] = False  # auto: where all of a step's code is known to bear it
+    cuda_graphs: bool | Literal["auto"] = "auto"  # auto: where all of a step's code is known to bear it

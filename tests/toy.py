@@ -35,4 +35,4 @@ def method(name, body=small_lenet, shape=SHAPE, device="cpu", pretrained=False, 
 
 def accuracy(learned, task):
     (logits,) = learned.logits(task.name, task.val)
-    return (logits.argmax(1) == task.val.labels).float().mean().item()
+    return (logits.cpu().argmax(1) == task.val.labels).float().mean().item()
