@@ -48,14 +48,22 @@ def prefers_onednn() -> bool:
     return has_slow_mkl() and _has_operator()
 
 
+def is_eager_float32(a: Tensor, b: Tensor) -> bool:
+    """Whether their product is a plain one on the CPU, which no compiler or transform is following."""
+    return (
+        not torch.compiler.is_compiling()
+        and all(each.is_cpu and each.dtype == torch.float32 and each.layout == torch.strided for each in (a, b))
+        and not torch.is_autocast_enabled("cpu")
+        and not _under_torch_func()
+    )
+
+
 def _gains(a: Tensor, b: Tensor, multiplications: int) -> bool:
     return (
         not torch.compiler.is_compiling()
         and multiplications >= _LEAST_MULTIPLICATIONS
-        and all(each.is_cpu and each.dtype == torch.float32 and each.layout == torch.strided for each in (a, b))
-        and not torch.is_autocast_enabled("cpu")
         and prefers_onednn()
-        and not _under_torch_func()
+        and is_eager_float32(a, b)
     )
 
 

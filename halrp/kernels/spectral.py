@@ -7,12 +7,15 @@ Zen 3 core, with errors near 1e-6 of the largest value.
 """
 
 from functools import cache, lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from halrp.kernels.norm_pool import NormPool
+from halrp.kernels.pixel_pairs import gains_from_pairs, paired_conv2d
 from halrp.kernels.products import has_slow_mkl, prefers_onednn, product, product_with_each
 
 Pair = tuple[int, int]
@@ -75,7 +78,7 @@ def _transforms(size: Pair, kernel: Pair, padding: Pair, dtype: torch.dtype) -> 
 
 
 def spectral_conv2d(x: Tensor, weight: Tensor, bias: Tensor | None, padding: Pair) -> Tensor:
-    """`F.conv2d` for stride 1, no dilation, one group and padding below the kernel size; channels last."""
+    """`F.conv2d` for stride 1, no dilation, one group and padding below the kernel size. It comes pixel by pixel."""
     count, inputs, height, width = x.shape
     outputs, _, kernel_h, kernel_w = weight.shape
     t = _transforms((height, width), (kernel_h, kernel_w), padding, x.dtype)
@@ -88,8 +91,7 @@ def spectral_conv2d(x: Tensor, weight: Tensor, bias: Tensor | None, padding: Pai
     z = t.back_down @ z.view(2 * pairs, -1)
     if bias is not None:
         z.add_(bias.repeat(z.shape[1] // outputs))
-    y = z.view(len(t.back_down), -1, count, outputs).permute(2, 0, 1, 3).contiguous()
-    return y.permute(0, 3, 1, 2)
+    return z.view(len(t.back_down), -1, count, outputs).permute(2, 3, 0, 1)
 
 
 @cache
@@ -119,19 +121,26 @@ def _is_cheaper(shape: torch.Size, weight: torch.Size, padding: Pair) -> bool:
 
 
 class Conv2d(nn.Conv2d):
-    """An `nn.Conv2d` that takes the spectral route wherever that is cheaper."""
+    """An `nn.Conv2d` that takes the spectral route, or that on pairs of pixels, wherever one is cheaper."""
+
+    feeds_norm_pool = False  # which takes the spectral route's layout as it is
 
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        if (
+        padding: Pair = self.padding  # type: ignore[assignment]
+        has_choice = (
             input.is_cpu
             and input.dtype == torch.float32
             and input.dim() == 4
             and input.stride(1) == 1
             and not torch.is_autocast_enabled("cpu")
             and not torch.compiler.is_compiling()
-            and _is_cheaper(input.shape, weight.shape, self.padding)
-        ):
-            return spectral_conv2d(input, weight, bias, self.padding)  # type: ignore[arg-type]
+        )
+        if has_choice and _is_cheaper(input.shape, weight.shape, padding):
+            y = spectral_conv2d(input, weight, bias, padding)
+            goes_straight_on = self.feeds_norm_pool and not self._forward_hooks
+            return y if goes_straight_on else y.contiguous(memory_format=torch.channels_last)
+        if has_choice and gains_from_pairs(input, weight, padding):
+            return paired_conv2d(input, weight, bias, padding)
         return super()._conv_forward(input, weight, bias)
 
 
@@ -144,3 +153,6 @@ def use_spectral(module: nn.Module) -> None:
             and isinstance(layer.padding, tuple)
         ):
             layer.__class__ = Conv2d
+    for layer, following in pairwise(module if isinstance(module, nn.Sequential) else []):
+        if isinstance(layer, Conv2d):
+            layer.feeds_norm_pool = type(following) is NormPool

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from halrp.blocks.substitution import WeightForm, substitute
+from halrp.kernels.packed import Packed, gains_from_packing
 from halrp.kernels.products import linear
 from halrp.network import Network, Tensors, plain, split_role
 
@@ -40,7 +41,9 @@ class Perturbation(WeightForm):
         self.s = nn.Parameter(s)
         self.u = None if u is None else nn.Parameter(u.contiguous())
         self.v = None if v is None else nn.Parameter(v.contiguous())
+        # The base stays as it is while a perturbation trains, so one cast or one packing serves all steps.
         self._rounded: Tensor | None = None
+        self._packed: Packed | None = None
 
     def forward(self, base: Tensor) -> Tensor:
         return effective_weight(base, self.r, self.s, self.u, self.v)
@@ -51,13 +54,19 @@ class Perturbation(WeightForm):
         rank = 0 if self.u is None else self.u.shape[1]
         if 3 * rank * sum(base.shape) * rows > (rows + 3 * rank) * base.numel():
             return linear(x, self(base), bias)
-        scaled = linear(x * self.s, self._as_autocast_would(base))
+        scaled = self._through(base, x * self.s)
         if self.u is None or self.v is None:
             return scaled * self.r if bias is None else torch.addcmul(bias, scaled, self.r)
         return torch.addcmul(linear(linear(x, self.v.T), self.u, bias), scaled, self.r)
 
+    def _through(self, base: Tensor, x: Tensor) -> Tensor:
+        if not gains_from_packing(x, base):
+            return linear(x, self._as_autocast_would(base))
+        if self._packed is None:
+            self._packed = Packed(base, len(x))
+        return self._packed.linear(x)
+
     def _as_autocast_would(self, base: Tensor) -> Tensor:
-        """The base stays as it is while a perturbation trains, so one cast serves all steps."""
         if base.requires_grad or base.is_meta or not torch.is_autocast_enabled(base.device.type):
             return base
         if self._rounded is None:

@@ -9,8 +9,10 @@ from torch import nn
 from torch.testing import assert_close
 
 from halrp.kernels.norm_pool import NormPool
+from halrp.kernels.pixel_pairs import paired_conv2d
 from halrp.kernels.pointwise import use_pointwise
 from halrp.kernels.spectral import spectral_conv2d, use_spectral
+from halrp.models import lenet
 
 
 def pairs(low, high):
@@ -29,6 +31,40 @@ def test_spectral_convolution_and_its_gradients_equal_the_direct_ones(size, kern
     assert_close(ours, direct)
     upstream = torch.randn_like(direct)
     assert_close(torch.autograd.grad(ours, leaves, upstream), torch.autograd.grad(direct, leaves, upstream))
+
+
+@given(pairs(1, 7), pairs(1, 3), pairs(0, 2), pairs(1, 4), st.booleans())
+def test_convolution_on_pixel_pairs_and_its_gradients_equal_the_direct_ones(size, kernel, padding, channels, with_bias):
+    size = (size[0], 2 * size[1])
+    kernel = (kernel[0], 2 * kernel[1] - 1)
+    padding = (padding[0], 2 * padding[1])
+    assume(all(n + 2 * p >= k for n, p, k in zip(size, padding, kernel, strict=True)))
+    torch.manual_seed(0)
+    shapes = [(3, channels[0], *size), (channels[1], channels[0], *kernel), (channels[1],)]
+    leaves = [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in shapes[: 2 + with_bias]]
+    x, weight, bias = [*leaves, None][:3]
+    ours, direct = paired_conv2d(x, weight, bias, padding), F.conv2d(x, weight, bias, padding=padding)
+    assert_close(ours, direct)
+    upstream = torch.randn_like(direct)
+    assert_close(torch.autograd.grad(ours, leaves, upstream), torch.autograd.grad(direct, leaves, upstream))
+
+
+@pytest.mark.parametrize("shape", [(3, 32, 32), (1, 28, 28), (3, 30, 27)])
+@pytest.mark.parametrize("training", [True, False])
+def test_lenet_on_its_fast_routes_is_the_lenet_of_float64(shape, training):
+    torch.manual_seed(0)
+    fast = lenet.build(shape)[:4].train(training)
+    plain = copy.deepcopy(fast).double()
+    use_spectral(fast)
+    x = torch.randn(33, *shape)
+    got, expected = fast(x.to(memory_format=torch.channels_last)), plain(x.double())
+    assert_close(got, expected.float(), atol=1e-4, rtol=0)
+    assert got.is_contiguous(memory_format=torch.channels_last)
+    gradients = [
+        nn.utils.parameters_to_vector(map(torch.flatten, torch.autograd.grad(y.square().sum(), list(net.parameters()))))
+        for y, net in ((got, fast), (expected, plain))
+    ]
+    assert torch.dist(*gradients) < 1e-2 * gradients[1].norm()  # rounding may choose the other of two close maxima
 
 
 @pytest.mark.parametrize(
@@ -55,8 +91,8 @@ def test_a_narrow_strided_pointwise_convolution_has_the_plain_gradients(size, st
     assert_close(ours.weight.grad, plain.weight.grad, atol=1e-2, rtol=1e-4)
 
 
-@given(pairs(2, 9), st.integers(2, 5), st.booleans(), st.sampled_from([0.1, None]), st.booleans())
-def test_norm_pool_equals_the_three_layers(size, channels, negative_scale, momentum, frozen):
+@given(pairs(2, 9), st.integers(2, 5), st.booleans(), st.sampled_from([0.1, None]), st.booleans(), st.booleans())
+def test_norm_pool_equals_the_three_layers(size, channels, negative_scale, momentum, frozen, pixel_by_pixel):
     torch.manual_seed(0)
     ours, norm = NormPool(channels, momentum=momentum), nn.BatchNorm2d(channels, momentum=momentum)
     with torch.no_grad():
@@ -64,6 +100,8 @@ def test_norm_pool_equals_the_three_layers(size, channels, negative_scale, momen
         ours.bias.normal_()
     norm.load_state_dict(ours.state_dict())
     x = (3 + 2 * torch.randn(4, channels, *size)).to(memory_format=torch.channels_last)
+    if pixel_by_pixel:
+        x = x.permute(2, 3, 0, 1).contiguous().permute(2, 3, 0, 1)
     inputs = [] if frozen else [x.requires_grad_()]
     for training in (True, True, False):
         got, expected = ours.train(training)(x), F.max_pool2d(norm.train(training)(x).relu(), 2)
