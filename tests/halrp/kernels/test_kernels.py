@@ -19,18 +19,22 @@ def pairs(low, high):
     return st.tuples(st.integers(low, high), st.integers(low, high))
 
 
-@given(pairs(1, 11), pairs(1, 5), pairs(0, 4), pairs(1, 4), st.booleans())
-def test_spectral_convolution_and_its_gradients_equal_the_direct_ones(size, kernel, padding, channels, with_bias):
-    padding = tuple(min(p, k - 1) for p, k in zip(padding, kernel, strict=True))
+def assert_as_direct(convolve, size, kernel, padding, channels, with_bias):
     assume(all(n + 2 * p >= k for n, p, k in zip(size, padding, kernel, strict=True)))
     torch.manual_seed(0)
     shapes = [(3, channels[0], *size), (channels[1], channels[0], *kernel), (channels[1],)]
     leaves = [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in shapes[: 2 + with_bias]]
     x, weight, bias = [*leaves, None][:3]
-    ours, direct = spectral_conv2d(x, weight, bias, padding), F.conv2d(x, weight, bias, padding=padding)
+    ours, direct = convolve(x, weight, bias, padding), F.conv2d(x, weight, bias, padding=padding)
     assert_close(ours, direct)
     upstream = torch.randn_like(direct)
     assert_close(torch.autograd.grad(ours, leaves, upstream), torch.autograd.grad(direct, leaves, upstream))
+
+
+@given(pairs(1, 11), pairs(1, 5), pairs(0, 4), pairs(1, 4), st.booleans())
+def test_spectral_convolution_and_its_gradients_equal_the_direct_ones(size, kernel, padding, channels, with_bias):
+    padding = tuple(min(p, k - 1) for p, k in zip(padding, kernel, strict=True))
+    assert_as_direct(spectral_conv2d, size, kernel, padding, channels, with_bias)
 
 
 @given(pairs(1, 7), pairs(1, 3), pairs(0, 2), pairs(1, 4), st.booleans())
@@ -38,15 +42,7 @@ def test_convolution_on_pixel_pairs_and_its_gradients_equal_the_direct_ones(size
     size = (size[0], 2 * size[1])
     kernel = (kernel[0], 2 * kernel[1] - 1)
     padding = (padding[0], 2 * padding[1])
-    assume(all(n + 2 * p >= k for n, p, k in zip(size, padding, kernel, strict=True)))
-    torch.manual_seed(0)
-    shapes = [(3, channels[0], *size), (channels[1], channels[0], *kernel), (channels[1],)]
-    leaves = [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in shapes[: 2 + with_bias]]
-    x, weight, bias = [*leaves, None][:3]
-    ours, direct = paired_conv2d(x, weight, bias, padding), F.conv2d(x, weight, bias, padding=padding)
-    assert_close(ours, direct)
-    upstream = torch.randn_like(direct)
-    assert_close(torch.autograd.grad(ours, leaves, upstream), torch.autograd.grad(direct, leaves, upstream))
+    assert_as_direct(paired_conv2d, size, kernel, padding, channels, with_bias)
 
 
 @pytest.mark.parametrize("shape", [(3, 32, 32), (1, 28, 28), (3, 30, 27)])
