@@ -15,6 +15,7 @@ from pathlib import Path
 import ray
 
 from halrp.errors import InputError
+from halrp.garbage import collected_after
 from pipeline.digests.code import PROJECT
 from pipeline.errors import SweepError
 from pipeline.execution import overrides, private
@@ -91,6 +92,16 @@ def _start(folder: Path, data_bytes: int, device: str) -> None:
             raise SweepError(f"Ray did not start: {error}") from error
 
 
+def _shut_down() -> None:
+    """At once: a scheduler's signal reaches the raylet too, and Ray ends a driver that sees its objects lost.
+
+    It also ends the process if another thread frees one of its handles meanwhile, so the collector waits.
+    """
+    with collected_after():
+        ray.shutdown()
+        gc.collect()
+
+
 @contextmanager
 def connect(user_files: Mapping[Path, Path], data_bytes: int, device: str) -> Iterator[Path]:
     """Yields a scratch folder that lasts as long as the connection."""
@@ -101,8 +112,6 @@ def connect(user_files: Mapping[Path, Path], data_bytes: int, device: str) -> It
         folder = Path(stack.enter_context(scratch))
         _copy_code(folder / "code", user_files)
         stack.callback(private.end_processes, folder)
-        stack.callback(ray.shutdown)
-        # First: Ray ends the process if another thread frees one of its handles while it shuts down.
-        stack.callback(gc.collect)
+        stack.callback(_shut_down)
         _start(folder, data_bytes, device)
         yield folder
