@@ -21,12 +21,13 @@ HANG_SECONDS = 1800
 # HALRP that leaves a mark, named by host and process, whenever it starts a task. It then waits while a file
 # named `hold-<task count>` lies among the marks, and so lets a test stop a sweep at a known point.
 WATCHED = """
-import os, socket, time, uuid
+import os, signal, socket, time, uuid
 from pathlib import Path
 from halrp.methods.halrp import HALRP
 
 class Watched(HALRP):
     def learn(self, task):
+        assert signal.SIGTERM not in signal.pthread_sigmask(signal.SIG_BLOCK, [])
         marks, deadline = Path({marks!r}), time.monotonic() + {seconds}
         (marks / f"{{len(self.tasks)}} {{socket.gethostname()}} {{os.getpid()}} {{uuid.uuid4().hex}}").touch()
         while (marks / f"hold-{{len(self.tasks)}}").exists() and time.monotonic() < deadline:

@@ -93,12 +93,9 @@ def _start(folder: Path, data_bytes: int, device: str) -> None:
 
 
 def _shut_down() -> None:
-    """At once: a scheduler's signal reaches the raylet too, and Ray ends a driver that sees its objects lost.
-
-    It also ends the process if another thread frees one of its handles meanwhile, so the collector waits.
-    """
+    """Ray ends the process if another thread frees one of its handles meanwhile, so the collector waits."""
     with collected_after():
-        ray.shutdown()
+        private.shut_down()
         gc.collect()
 
 

@@ -4,14 +4,18 @@ import logging
 import os
 import secrets
 import shlex
+import signal
 import site
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
 import ray
+from ray._private.node import Node
 
+from pipeline.errors import STOP_SIGNALS
 from pipeline.execution import overrides
 
 _OBJECT_STORE_SLACK = 256 << 20
@@ -41,6 +45,28 @@ def users_folders() -> dict[str, str]:
     return {name: os.path.abspath(os.path.expanduser(path)) for name, path in folders.items()}
 
 
+@contextmanager
+def _deaf_children() -> Iterator[None]:
+    """A scheduler signals every process of a job. If Ray's servers died of that, Ray would end the driver unprepared.
+
+    Processes started within this inherit its signal mask. Elsewhere than on Linux, Ray needs SIGTERM to reap them.
+    """
+    if sys.platform != "linux":
+        yield
+        return
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def hear_signals() -> None:
+    """For a worker, which runs the user's code, and whose own children may have to be terminated."""
+    if sys.platform == "linux":
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+
+
 def start(folder: Path, data_bytes: int, gpus: list[str]) -> None:
     # A new head asks cloud metadata addresses where it runs, with usage reports off too. No setting
     # stops that; only this file in its home folder does.
@@ -51,7 +77,11 @@ def start(folder: Path, data_bytes: int, gpus: list[str]) -> None:
     variables["SPT_NOENV"] = "1"  # or a worker's title overwrites its environment, and with it the mark
     if gpus:
         variables["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
-    with overrides.attribute(sys, "executable", _shell_safe_python(folder)), overrides.environment(variables):
+    with (
+        overrides.attribute(sys, "executable", _shell_safe_python(folder)),
+        overrides.environment(variables),
+        _deaf_children(),
+    ):
         ray.init(
             address="local",
             num_cpus=_allowed_cpus(),
@@ -61,6 +91,13 @@ def start(folder: Path, data_bytes: int, gpus: list[str]) -> None:
             logging_level=logging.ERROR,
             _temp_dir=str(folder / "ray"),
         )
+
+
+def shut_down() -> None:
+    """`ray.shutdown`, without its second's wait for each process to answer SIGTERM."""
+    kill = Node.kill_all_processes
+    with overrides.attribute(Node, "kill_all_processes", lambda node, **_: kill(node, False, allow_graceful=False)):
+        ray.shutdown()
 
 
 def _processes(folder: Path) -> list[psutil.Process]:

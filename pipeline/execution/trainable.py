@@ -15,6 +15,7 @@ import torch
 from ray import tune
 
 from pipeline.execution.faults import Failure, failure_of
+from pipeline.execution.private import hear_signals
 from pipeline.execution.queue import Job, Request
 from pipeline.execution.relay import StoreAccess
 from pipeline.plan import Plan, Trial
@@ -65,6 +66,7 @@ class Worker(tune.Trainable):
         self.store: Store | None = None
         # Ray turns SIGTERM into a SystemExit, which would count as a bug of the trial. A death is retried.
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        hear_signals()
         if context.home:
             os.environ["HOME"] = os.environ["USERPROFILE"] = context.home
         with suppress(OSError):

@@ -117,7 +117,11 @@ def stop(project, marks, step, command, send, status):
 
 
 def as_slurm_does(sweep, others):
-    """To every process of the job, whatever its process group."""
+    """To every process of the job, whatever its process group. Ray's servers have time to die of it first."""
+    raylet, gcs = (process for process in others if is_alive(process) and process.name() in ("raylet", "gcs_server"))
+    raylet.terminate()
+    gcs.terminate()
+    psutil.wait_procs([raylet, gcs], timeout=3)
     for process in (sweep, *others):
         with suppress(psutil.NoSuchProcess):
             process.terminate()
