@@ -14,8 +14,11 @@ _BATCH = 128
 
 
 @torch.no_grad()
-def measure_statistics(network: Network, examples: Examples) -> None:
-    """Replace the running means and variances, which trail the weights, by those of a sample without augmentation."""
+def measure_statistics(network: Network, examples: Examples, most: int = _EXAMPLES) -> None:
+    """Replace the running means and variances, which trail the weights, by those of a sample without augmentation.
+
+    The sample has `most` examples, but no fewer than a batch and no more than the default.
+    """
     norms = [module for module in network.modules() if isinstance(module, nn.modules.batchnorm._NormBase)]
     momenta = {norm: norm.momentum for norm in norms if norm.training and norm.running_mean is not None}
     if not momenta:
@@ -23,7 +26,7 @@ def measure_statistics(network: Network, examples: Examples) -> None:
     modes = {module: module.training for module in network.modules()}
     for module in modes:  # dropout is off, as it will be when they are used
         module.training = module in momenta
-    rows = torch.randperm(len(examples), device=examples.labels.device)[:_EXAMPLES]
+    rows = torch.randperm(len(examples), device=examples.labels.device)[: min(max(most, _BATCH), _EXAMPLES)]
     for count, batch in enumerate(rows.tensor_split(math.ceil(len(rows) / _BATCH)), start=1):
         for norm in momenta:
             norm.momentum = 1 / count

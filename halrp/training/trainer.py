@@ -244,7 +244,7 @@ class Trainer:
             )
         for network, watch in watches.items():
             if recipe.running_statistics == "measured":
-                self._measure_statistics(network, task)
+                self._measure_statistics(network, task, recipe)
             watch.settle()
 
     def _trained_by(self, updater: Updater) -> list[Network]:
@@ -272,8 +272,10 @@ class Trainer:
         self.updates += steps
         return means
 
-    def _measure_statistics(self, network: Network, task: Task) -> None:
+    def _measure_statistics(self, network: Network, task: Task, recipe: Recipe) -> None:
+        """On as many examples as the phase had, or it would take longer than a short warm-up itself."""
+        seen = math.ceil(recipe.epochs * max(len(task.train), recipe.min_epoch))
         with self.seeded(task, "statistics"), self.autocast():
             inputs, _ = task.train.batch(torch.arange(1, device=self.device))
             if isinstance(inputs, Tensor) and inputs.shape[1:] == self.shape:  # a phase may train on something else
-                measure_statistics(network, task.train)
+                measure_statistics(network, task.train, seen)

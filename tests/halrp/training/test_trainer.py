@@ -174,3 +174,17 @@ def test_bfloat16_learns_and_keeps_float32_weights():
         learned.step(task)
         assert toy.accuracy(learned, task) > 0.9
     assert {tensor.dtype for tensor in learned.tasks["1"].values()} == {torch.float32, torch.int64}
+
+
+@pytest.mark.parametrize(("epochs", "measured"), [(0.01, 128), (0.25, 500), (1, 1024)])
+def test_statistics_are_measured_on_as_many_examples_as_the_phase_had(epochs, measured):
+    task = Task("t", 2, Examples(torch.randn(2000, 5), torch.arange(2000) % 2))
+    recipe = Recipe(epochs=epochs, batch_size=100)
+    trainer = Trainer(lambda: nn.Sequential(nn.Linear(5, 4), nn.BatchNorm1d(4)), (5,), recipe, device="cpu")
+    network = trainer.new_network(task)
+    counts = []
+    network.body.register_forward_pre_hook(
+        lambda _, given: counts.append(0 if torch.is_grad_enabled() else len(given[0]))
+    )
+    trainer.fit(task, "phase", [Group(network.parameters())], trainer.cross_entropy(network))
+    assert sum(counts) == measured
