@@ -40,7 +40,8 @@ def _prefers_packing() -> bool:
 
 def gains_from_packing(x: Tensor, weight: Tensor) -> bool:
     return (
-        is_eager_float32(x, weight)
+        x.is_cpu
+        and is_eager_float32(x, weight)
         and not weight.requires_grad
         and weight.numel() >= _LEAST_WEIGHTS
         and x.shape[1:] == weight.shape[1:]

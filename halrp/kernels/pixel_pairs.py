@@ -15,7 +15,8 @@ _MOST_INPUTS = 4
 def gains_from_pairs(x: Tensor, weight: Tensor, padding: tuple[int, int]) -> bool:
     outputs, inputs, _, kernel_w = weight.shape
     return (
-        torch.backends.cpu.get_cpu_capability() == "AVX512"
+        x.is_cpu
+        and torch.backends.cpu.get_cpu_capability() == "AVX512"
         and inputs <= _MOST_INPUTS
         and _LANES < outputs <= 1.5 * _LANES
         and (kernel_w, padding[1]) == (5, 2)

@@ -24,14 +24,14 @@ def _onednn_product(a: Tensor, b: Tensor) -> Tensor:
 
 
 def _under_torch_func() -> bool:
-    return torch._C._are_functorch_transforms_active()
+    """A release of torch that cannot say counts as always being so."""
+    return getattr(torch._C, "_are_functorch_transforms_active", lambda: True)()
 
 
 def _has_operator() -> bool:
     a = torch.arange(6, dtype=torch.float32, device="cpu").view(2, 3)
     b = torch.arange(12, dtype=torch.float32, device="cpu").view(3, 4)
     try:
-        _under_torch_func()
         return _onednn_product(a, b).tolist() == [[20, 23, 26, 29], [56, 68, 80, 92]]
     except (AttributeError, RuntimeError, TypeError):
         return False
@@ -49,22 +49,19 @@ def prefers_onednn() -> bool:
 
 
 def is_eager_float32(a: Tensor, b: Tensor) -> bool:
-    """Whether their product is a plain one on the CPU, which no compiler or transform is following."""
+    """Whether their product is a plain one, which no compiler or transform is following."""
     return (
         not torch.compiler.is_compiling()
-        and all(each.is_cpu and each.dtype == torch.float32 and each.layout == torch.strided for each in (a, b))
-        and not torch.is_autocast_enabled("cpu")
+        and not a.is_meta
+        and a.device == b.device
+        and all(each.dtype == torch.float32 and each.layout == torch.strided for each in (a, b))
+        and not torch.is_autocast_enabled(a.device.type)
         and not _under_torch_func()
     )
 
 
 def _gains(a: Tensor, b: Tensor, multiplications: int) -> bool:
-    return (
-        not torch.compiler.is_compiling()
-        and multiplications >= _LEAST_MULTIPLICATIONS
-        and prefers_onednn()
-        and is_eager_float32(a, b)
-    )
+    return a.is_cpu and is_eager_float32(a, b) and multiplications >= _LEAST_MULTIPLICATIONS and prefers_onednn()
 
 
 class _Product(torch.autograd.Function):

@@ -7,15 +7,12 @@ Zen 3 core, with errors near 1e-6 of the largest value.
 """
 
 from functools import cache, lru_cache
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from halrp.kernels.norm_pool import NormPool
-from halrp.kernels.pixel_pairs import gains_from_pairs, paired_conv2d
 from halrp.kernels.products import has_slow_mkl, prefers_onednn, product, product_with_each
 
 Pair = tuple[int, int]
@@ -39,7 +36,7 @@ def _output_size(size: Pair, kernel: Pair, padding: Pair) -> Pair:
 
 
 @lru_cache(maxsize=128)
-def _transforms(size: Pair, kernel: Pair, padding: Pair, dtype: torch.dtype) -> _Transforms:
+def _transforms(size: Pair, kernel: Pair, padding: Pair, dtype: torch.dtype, device: torch.device) -> _Transforms:
     height, width = size
     out_h, out_w = _output_size(size, kernel, padding)
     # One padding's worth of zeros serves both edges of a periodic signal.
@@ -71,7 +68,7 @@ def _transforms(size: Pair, kernel: Pair, padding: Pair, dtype: torch.dtype) -> 
     back_down = np.stack([h.real, -h.imag], 2).reshape(out_h, -1)
 
     def tensor(matrix: np.ndarray) -> Tensor:
-        return torch.tensor(np.ascontiguousarray(matrix), dtype=dtype, device="cpu")
+        return torch.tensor(np.ascontiguousarray(matrix), dtype=dtype, device=device)
 
     with torch.inference_mode(False):  # cached, and later used under autograd
         return _Transforms(tensor(down), tensor(across), tensor(factors), tensor(back_across), tensor(back_down))
@@ -81,7 +78,7 @@ def spectral_conv2d(x: Tensor, weight: Tensor, bias: Tensor | None, padding: Pai
     """`F.conv2d` for stride 1, no dilation, one group and padding below the kernel size. It comes pixel by pixel."""
     count, inputs, height, width = x.shape
     outputs, _, kernel_h, kernel_w = weight.shape
-    t = _transforms((height, width), (kernel_h, kernel_w), padding, x.dtype)
+    t = _transforms((height, width), (kernel_h, kernel_w), padding, x.dtype, x.device)
     pairs = len(t.down) // 2
     z = t.down @ x.permute(2, 3, 0, 1).reshape(height, -1)
     z = product_with_each(t.across, z.view(pairs, 2 * width, -1))
@@ -95,64 +92,26 @@ def spectral_conv2d(x: Tensor, weight: Tensor, bias: Tensor | None, padding: Pai
 
 
 @cache
-def _break_even() -> float:
+def _break_even(on_cpu: bool) -> float:
     """The share of the direct form's multiplications below which the spectral form is faster."""
-    if prefers_onednn():
+    if on_cpu and prefers_onednn():
         return 0.3  # the product per frequency is too small for oneDNN, and stays with MKL
-    return 0.2 if has_slow_mkl() else 0.48
+    return 0.2 if on_cpu and has_slow_mkl() else 0.48
 
 
 @lru_cache(maxsize=1024)
-def _is_cheaper(shape: torch.Size, weight: torch.Size, padding: Pair) -> bool:
+def is_spectral_cheaper(shape: torch.Size, weight: torch.Size, padding: Pair, on_cpu: bool) -> bool:
     """Decided by counting, never by timing, so that a run on one machine repeats exactly."""
     count, inputs, height, width = shape
     outputs, _, kernel_h, kernel_w = weight
     out_h, out_w = _output_size((height, width), (kernel_h, kernel_w), padding)
     if min(out_h, out_w, count) < 1 or padding[0] >= kernel_h or padding[1] >= kernel_w or max(height, width) > 64:
         return False
-    t = _transforms((height, width), (kernel_h, kernel_w), padding, torch.float32)
+    t = _transforms((height, width), (kernel_h, kernel_w), padding, torch.float32, torch.device("cpu"))
     pairs = len(t.down) // 2
     forth = inputs * (t.down.numel() * width + pairs * t.across.numel())
     back = outputs * (t.back_down.numel() * out_w + pairs * t.back_across.numel())
     # Writing and reading a transformed kernel entry costs about as much as 16 multiplications.
     products = len(t.kernel) * inputs * outputs * (count + kernel_h * kernel_w + 16)
     direct = count * out_h * out_w * weight.numel()
-    return 2 * count * (forth + back) + 3 * products < _break_even() * 3 * direct
-
-
-class Conv2d(nn.Conv2d):
-    """An `nn.Conv2d` that takes the spectral route, or that on pairs of pixels, wherever one is cheaper."""
-
-    feeds_norm_pool = False  # which takes the spectral route's layout as it is
-
-    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        padding: Pair = self.padding  # type: ignore[assignment]
-        has_choice = (
-            input.is_cpu
-            and input.dtype == torch.float32
-            and input.dim() == 4
-            and input.stride(1) == 1
-            and not torch.is_autocast_enabled("cpu")
-            and not torch.compiler.is_compiling()
-        )
-        if has_choice and _is_cheaper(input.shape, weight.shape, padding):
-            y = spectral_conv2d(input, weight, bias, padding)
-            goes_straight_on = self.feeds_norm_pool and not self._forward_hooks
-            return y if goes_straight_on else y.contiguous(memory_format=torch.channels_last)
-        if has_choice and gains_from_pairs(input, weight, padding):
-            return paired_conv2d(input, weight, bias, padding)
-        return super()._conv_forward(input, weight, bias)
-
-
-def use_spectral(module: nn.Module) -> None:
-    """Let the plain convolutions of `module` choose their route."""
-    for layer in module.modules():
-        if (
-            type(layer) is nn.Conv2d
-            and (layer.stride, layer.dilation, layer.groups, layer.padding_mode) == ((1, 1), (1, 1), 1, "zeros")
-            and isinstance(layer.padding, tuple)
-        ):
-            layer.__class__ = Conv2d
-    for layer, following in pairwise(module if isinstance(module, nn.Sequential) else []):
-        if isinstance(layer, Conv2d):
-            layer.feeds_norm_pool = type(following) is NormPool
+    return 2 * count * (forth + back) + 3 * products < _break_even(on_cpu) * 3 * direct

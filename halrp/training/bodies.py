@@ -9,10 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from halrp.errors import InputError
+from halrp.kernels.convolution import use_routes
 from halrp.kernels.pointwise import use_pointwise
 from halrp.kernels.products import use_onednn
-from halrp.kernels.spectral import use_spectral
 from halrp.network import Network, check_fit
+from halrp.training.capture import has_plain_layers
 from halrp.training.copying import copy_module
 from halrp.training.hardware import is_out_of_memory
 from halrp.training.inspection import inspect_body, tensors_in
@@ -40,7 +41,7 @@ def _other_generators_follow_torch() -> Iterator[None]:
 
 
 def _use_fast_layers(body: nn.Module) -> None:
-    use_spectral(body)
+    use_routes(body, is_replayable=has_plain_layers(body))
     use_pointwise(body)
     use_onednn(body)
 

@@ -32,7 +32,11 @@ def is_replayable(method: type, body: nn.Module, data: Iterable[Examples]) -> bo
     A replay skips all Python. So a counter, a hook or a draw from numpy in other code would silently stand still.
     """
     is_built_in = method.__module__.startswith("halrp.methods.")
-    return is_built_in and all(map(_is_plain, body.modules())) and all(map(_is_plain_images, data))
+    return is_built_in and has_plain_layers(body) and all(map(_is_plain_images, data))
+
+
+def has_plain_layers(body: nn.Module) -> bool:
+    return all(map(_is_plain, body.modules()))
 
 
 def _is_plain(layer: nn.Module) -> bool:

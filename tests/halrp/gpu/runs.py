@@ -1,14 +1,19 @@
 """All that users do with a model, on the stand-in or a real GPU, and beside the CPU."""
 
+import copy
 from functools import partial
+from unittest import mock
 
 import torch
+from torch import nn
 from torch.testing import assert_close
 
-from halrp import Learner
+from halrp import Learner, Recipe, Trainer
 from halrp.contract import BACKBONES, made_up_task, narrow_body
+from halrp.kernels import convolution
 from halrp.method import promises_first_task
-from halrp.registry import built_in, find_method
+from halrp.registry import built_in, find_method, find_model
+from halrp.training.hardware import exact_arithmetic
 from tests import toy
 from tests.halrp.gpu import rules
 from tests.halrp.gpu.stand_in import DEVICE
@@ -25,6 +30,7 @@ _SHORT = {"epochs": 1, "min_epoch": 0, "batch_size": 16}
 # For the backbones that have no narrow form. At 12 pixels `lenet_adaptive` resizes and pools.
 _SHAPES = {"lenet_wide": (3, 4, 4), "lenet_adaptive": (3, 12, 12)}
 _CHECKPOINT_SHAPE = (3, 32, 32)
+ROUTES = {"patch_conv2d": (3, 20), "spectral_conv2d": (20, 50)}  # with channels for which a GPU takes them
 
 
 def _model_and_tasks(backbone):
@@ -129,3 +135,38 @@ def checkpoint(family, folder):
     from tests.halrp.checkpoints.tiny import saved
 
     return saved(family, folder)
+
+
+def convolve(route, device=DEVICE):
+    """The route is taken, and its values and gradients are those of the stock layer in float64."""
+    torch.manual_seed(0)
+    stock = nn.Conv2d(*ROUTES[route], 5, padding=2)
+    ours = copy.deepcopy(stock).to(device)
+    convolution.use_routes(ours, is_replayable=True)
+    x = torch.randn(64, stock.in_channels, 16, 14).to(memory_format=torch.channels_last)
+
+    def results(layer, inputs):
+        y = layer(inputs.requires_grad_())
+        return [y.detach(), *torch.autograd.grad(y.square().sum(), [inputs, *layer.parameters()])]
+
+    watch = mock.patch.object(convolution, route, wraps=getattr(convolution, route))
+    with watch as watched, exact_arithmetic(torch.device(device)):
+        found = results(ours, x.to(device))
+    assert watched.call_count == 1
+    for got, expected in zip(found, results(stock.double(), x.double()), strict=True):
+        assert_close(got.cpu().double(), expected, rtol=0, atol=1e-5 * float(expected.abs().max()))
+
+
+class OwnClass(nn.Sequential):
+    pass
+
+
+def routes_of_lenet(container, device=DEVICE):
+    """How often each route is taken in a forward pass."""
+    shape = (3, 32, 32)
+    trainer = Trainer(lambda: container(*find_model("lenet", shape)()), shape, Recipe(), device=device)
+    network = trainer.new_network(toy.task(0))
+    watches = {route: mock.Mock(wraps=getattr(convolution, route)) for route in ROUTES}
+    with mock.patch.multiple(convolution, **watches):
+        network(torch.randn(64, *shape).to(memory_format=torch.channels_last).to(device))
+    return [watch.call_count for watch in watches.values()]

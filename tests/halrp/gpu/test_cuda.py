@@ -109,6 +109,11 @@ def test_a_step_that_fills_the_gpu_stays_eager(replays, monkeypatch):
     assert not replays
 
 
+@pytest.mark.parametrize("route", runs.ROUTES)
+def test_the_routes_of_a_convolution(route):
+    runs.convolve(route, GPU)
+
+
 def test_pruning_is_the_cpus():
     factors = {"u": torch.randn(70, 9), "v": torch.randn(300, 9)}
     on_gpu = prune({name: factor.cuda() for name, factor in factors.items()}, 0.8, 1e-5)

@@ -1,6 +1,7 @@
 """Every method and backbone on a stand-in for a GPU, and the mistakes that the stand-in must catch."""
 
 import pytest
+from torch import nn
 from torch.testing import assert_close
 
 from halrp.contract import BACKBONES
@@ -22,6 +23,16 @@ def test_the_stand_in_catches_what_the_cpu_lets_pass(kind, name, run):
     mistakes.make(kind, name, "cpu")
     with pytest.raises(Violation, match=kind):
         run(mistakes.make, kind, name, DEVICE)
+
+
+@pytest.mark.parametrize("route", runs.ROUTES)
+def test_the_routes_of_a_convolution(route, run):
+    run(runs.convolve, route)
+
+
+def test_a_model_that_cannot_be_replayed_keeps_the_stock_convolutions(run):
+    assert run(runs.routes_of_lenet, nn.Sequential) == [1, 1]
+    assert run(runs.routes_of_lenet, runs.OwnClass) == [0, 0]
 
 
 @pytest.mark.parametrize("recipe", RECIPES)

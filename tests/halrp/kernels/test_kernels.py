@@ -8,10 +8,12 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.testing import assert_close
 
+from halrp.kernels.convolution import use_routes
 from halrp.kernels.norm_pool import NormPool
+from halrp.kernels.patches import patch_conv2d
 from halrp.kernels.pixel_pairs import paired_conv2d
 from halrp.kernels.pointwise import use_pointwise
-from halrp.kernels.spectral import spectral_conv2d, use_spectral
+from halrp.kernels.spectral import spectral_conv2d
 from halrp.models import lenet
 
 
@@ -37,6 +39,11 @@ def test_spectral_convolution_and_its_gradients_equal_the_direct_ones(size, kern
     assert_as_direct(spectral_conv2d, size, kernel, padding, channels, with_bias)
 
 
+@given(pairs(1, 9), pairs(1, 5), pairs(0, 5), pairs(1, 4), st.booleans())
+def test_convolution_by_patches_and_its_gradients_equal_the_direct_ones(size, kernel, padding, channels, with_bias):
+    assert_as_direct(patch_conv2d, size, kernel, padding, channels, with_bias)
+
+
 @given(pairs(1, 7), pairs(1, 3), pairs(0, 2), pairs(1, 4), st.booleans())
 def test_convolution_on_pixel_pairs_and_its_gradients_equal_the_direct_ones(size, kernel, padding, channels, with_bias):
     size = (size[0], 2 * size[1])
@@ -51,7 +58,7 @@ def test_lenet_on_its_fast_routes_is_the_lenet_of_float64(shape, training):
     torch.manual_seed(0)
     fast = lenet.build(shape)[:4].train(training)
     plain = copy.deepcopy(fast).double()
-    use_spectral(fast)
+    use_routes(fast)
     x = torch.randn(33, *shape)
     got, expected = fast(x.to(memory_format=torch.channels_last)), plain(x.double())
     assert_close(got, expected.float(), atol=1e-4, rtol=0)
@@ -70,7 +77,7 @@ def test_every_kind_of_convolution_keeps_its_values(options):
     torch.manual_seed(0)
     plain = nn.Conv2d(64, 128, 5, **{"padding": 2} | options)
     fast = copy.deepcopy(plain)
-    use_spectral(fast)
+    use_routes(fast)
     x = torch.randn(32, 64, 12, 12).to(memory_format=torch.channels_last)
     assert_close(fast(x), plain(x), atol=2e-5, rtol=0)
 
