@@ -21,7 +21,7 @@ class Conv2d(nn.Conv2d):
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         padding: Pair = self.padding  # type: ignore[assignment]
         has_choice = (input.is_cpu or self.is_replayable) and is_eager_float32(input, weight)
-        if not (has_choice and self._fits(input)):
+        if not (has_choice and self._fits(input, padding)):
             return super()._conv_forward(input, weight, bias)
         if gains_from_patches(input, weight):
             return patch_conv2d(input, weight, bias, padding)
@@ -33,12 +33,12 @@ class Conv2d(nn.Conv2d):
             return paired_conv2d(input, weight, bias, padding)
         return super()._conv_forward(input, weight, bias)
 
-    def _fits(self, input: Tensor) -> bool:
+    def _fits(self, input: Tensor, padding: Pair) -> bool:
         """Whether it is a channels-last batch of the layer's kind. torch has the clearest errors for wrong ones."""
         if input.dim() != 4 or input.stride(1) != 1 or input.shape[1] != self.in_channels:
             return False
-        sides = zip(input.shape[2:], self.padding, self.kernel_size, strict=True)
-        return all(size + 2 * int(padding) >= kernel for size, padding, kernel in sides)
+        sides = zip(input.shape[2:], padding, self.kernel_size, strict=True)
+        return all(size + 2 * margin >= kernel for size, margin, kernel in sides)
 
 
 def use_routes(module: nn.Module, is_replayable: bool = False) -> None:
